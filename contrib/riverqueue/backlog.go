@@ -2,11 +2,9 @@ package riverqueue
 
 import (
 	"context"
-	"iter"
 	"time"
 
 	"github.com/llmsched/llmsched/fairqueue"
-	"github.com/llmsched/llmsched/internal/wheel"
 )
 
 // A tenant's read-ahead doubles while it is served quickly, and halves otherwise.
@@ -31,13 +29,11 @@ type backlog struct {
 	more   bool                              // the database may have others that are ready
 	depth  int
 	read   time.Time
-	alarm  wheel.Entry[*backlog] // filed while its next job is scheduled for later
+	alarm  alarm // set while its next job is scheduled for later
 }
 
 func newBacklog(tenant string) *backlog {
-	b := &backlog{tenant: tenant, depth: minDepth, heads: map[int64]fairqueue.Ticket[int64]{}, chosen: map[int64]bool{}}
-	b.alarm.Value = b
-	return b
+	return &backlog{tenant: tenant, depth: minDepth, heads: map[int64]fairqueue.Ticket[int64]{}, chosen: map[int64]bool{}}
 }
 
 func (b *backlog) choose(id int64) {
@@ -113,43 +109,4 @@ func (l *line) add(b *backlog, h head) (err error) {
 		l.order.Park(b.tenant, d) // a park ends with the tenant's last job, and a block must not
 	}
 	return err
-}
-
-// alarms wakes backlogs when their next job is due. Its keys are milliseconds
-// since its first use.
-type alarms struct {
-	start time.Time
-	wheel wheel.Wheel[*backlog]
-}
-
-func (a *alarms) now() uint64 {
-	if a.start.IsZero() {
-		a.start = time.Now()
-	}
-	return uint64(time.Since(a.start).Milliseconds())
-}
-
-// set keeps an earlier alarm, if b has one.
-func (a *alarms) set(b *backlog, delayMS int64) {
-	if at := a.now() + uint64(delayMS) + 1; !b.alarm.Filed() || at < b.alarm.Key() {
-		a.clear(b)
-		a.wheel.Add(&b.alarm, at)
-	}
-}
-
-func (a *alarms) clear(b *backlog) {
-	if b.alarm.Filed() {
-		a.wheel.Remove(&b.alarm)
-	}
-}
-
-func (a *alarms) due() iter.Seq[*backlog] {
-	return func(yield func(*backlog) bool) {
-		now := a.now()
-		for e := a.wheel.Due(now); e != nil; e = a.wheel.Due(now) {
-			if a.wheel.Remove(e); !yield(e.Value) {
-				return
-			}
-		}
-	}
 }

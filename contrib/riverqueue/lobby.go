@@ -1,12 +1,12 @@
 package riverqueue
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/scheduler"
 )
 
@@ -26,7 +26,8 @@ const (
 // must stay, or quota would go unused as it comes free.
 type lobby struct {
 	mu    sync.Mutex
-	rooms idle.Map[string, *room] // by tenant
+	rooms map[string]*room // by tenant
+	kept  int              // rooms that the last sweep left
 }
 
 type room struct {
@@ -59,10 +60,11 @@ type seat struct {
 func (l *lobby) enter(tenant string, evict func(), look func() obstacle) *seat {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := l.rooms.Get(tenant)
+	r := l.rooms[tenant]
 	if r == nil {
+		l.sweepLocked()
 		r = new(room)
-		l.rooms.Put(tenant, r, func(r *room) bool { return r.present == 0 && time.Since(r.updated) > patience })
+		l.rooms[tenant] = r
 	}
 	s := &seat{lobby: l, room: r, evict: evict, look: look, since: time.Now()}
 	s.timer = time.AfterFunc(grace, s.review)
@@ -70,6 +72,16 @@ func (l *lobby) enter(tenant string, evict func(), look func() obstacle) *seat {
 	r.waiting = append(r.waiting, s)
 	r.present++
 	return s
+}
+
+// sweepLocked forgets the empty rooms each time that the map has doubled.
+func (l *lobby) sweepLocked() {
+	if len(l.rooms) < 2*l.kept {
+		return
+	}
+	maps.DeleteFunc(l.rooms, func(_ string, r *room) bool { return r.present == 0 && time.Since(r.updated) > patience })
+	// A Go map never gives memory back.
+	l.rooms, l.kept = maps.Collect(maps.All(l.rooms)), len(l.rooms)
 }
 
 // update must precede every change to waiting.

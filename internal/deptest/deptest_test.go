@@ -1,8 +1,11 @@
 package deptest
 
 import (
+	"go/parser"
+	"go/token"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +18,23 @@ import (
 )
 
 const root = "github.com/llmsched/llmsched"
+
+// A contrib module is versioned apart from the root, so whatever it takes from
+// internal/ could never change again.
+func TestContribModulesImportNothingInternal(t *testing.T) {
+	sources, err := filepath.Glob("../../contrib/*/*.go")
+	require.NoError(t, err)
+	require.NotEmpty(t, sources)
+	for _, source := range sources {
+		file, err := parser.ParseFile(token.NewFileSet(), source, nil, parser.ImportsOnly)
+		require.NoError(t, err)
+		for _, imported := range file.Imports {
+			if !strings.HasSuffix(source, "_test.go") {
+				assert.NotContains(t, imported.Path.Value, root+"/internal/", source)
+			}
+		}
+	}
+}
 
 func TestImportingSchedulerPullsInNoDriverSDKOrExporter(t *testing.T) {
 	allowed, err := os.ReadFile("testdata/allowed.txt")
