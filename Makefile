@@ -54,7 +54,7 @@ bench: bin/benchstat ## Time the library beside its peers (SUITES=, ROUNDS=6, BE
 bench-stores: bin/benchstat ## The same for the Redis, SQL and River modules, on real servers
 	@BENCHTIME=$(or $(BENCHTIME),2s) .ci/bench $(or $(SUITES),redis sql river)
 
-apicheck: bin/apidiff ## Fail if a module's API is incompatible with that of commit BASE
+apicheck: bin/apidiff ## Fail if a module's API is incompatible with the last release's, or with that of commit BASE
 	@.ci/apicheck "$(BASE)"
 
 install-check: ## Install every module as a user would, and run a program that imports them

@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the API is compared with the last release tag
+          fetch-depth: 0 # the API is compared with the released commit
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26.x"
