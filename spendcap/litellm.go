@@ -3,14 +3,15 @@ package spendcap
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const maxPriceFile = 64 << 20
@@ -86,7 +87,10 @@ func readEntries(r io.Reader) (map[string]json.RawMessage, error) {
 	if len(data) > maxPriceFile {
 		return nil, fmt.Errorf("the file is larger than %d MiB", maxPriceFile>>20)
 	}
-	data = asUTF8(data)
+	// Windows editors and shells add a byte-order mark, or save as UTF-16.
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, err
+	}
 	var entries map[string]json.RawMessage
 	err = json.Unmarshal(data, &entries)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -96,22 +100,4 @@ func readEntries(r io.Reader) (map[string]json.RawMessage, error) {
 		return nil, errors.New("want one JSON object keyed by model")
 	}
 	return entries, nil
-}
-
-// asUTF8 undoes what Windows editors and shells do to a saved file.
-func asUTF8(data []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(data, []byte("\ufeff"))
-	}
-	units := make([]uint16, len(data)/2-1)
-	for i := range units {
-		units[i] = order.Uint16(data[2+2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }
