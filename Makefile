@@ -24,7 +24,7 @@ build: ## Build and vet every module
 	go vet $(PACKAGES)
 
 test: ## Test every module and list what was skipped (RACE=1 adds the race detector)
-	@go run ./internal/cmd/testsummary go test -json $(if $(RACE),-race) $(TESTFLAGS) $(PACKAGES)
+	@go run ./internal/lab/testsummary go test -json $(if $(RACE),-race) $(TESTFLAGS) $(PACKAGES)
 
 lint: bin/golangci-lint bin/actionlint ## Lint every module and the workflow
 	@for dir in $(MODULE_DIRS); do \
@@ -37,13 +37,13 @@ fuzz: ## Run every fuzzer for FUZZTIME each (default 30s)
 	@.ci/fuzz $(FUZZTIME) $(PACKAGES)
 
 soak: ## Stress every entry point under the race detector, for about 15 minutes (SEED=n repeats a mix)
-	go test -race -count=1 -v -timeout 60m ./internal/soak -soak.full -soak.seed=$(or $(SEED),0)
+	go test -race -count=1 -v -timeout 60m ./internal/lab/soak -soak.full -soak.seed=$(or $(SEED),0)
 
 demo: ## Compare one FIFO queue with the scheduler, no key needed (TRACE=file uses your calls; SERVE=127.0.0.1:8080 serves the status page)
 	@go run $(if $(SERVE),,-tags noserve) ./examples/demo $(if $(TRACE),-trace "$(TRACE)") $(if $(SERVE),-serve "$(SERVE)") $(if $(STARVE),-starve) $(DEMOFLAGS)
 
 scoreboard: ## Simulate pacing and fairness beside the baselines (TRACES=dir uses real call sizes)
-	@go run ./internal/sim/cmd/scoreboard $(if $(TRACES),-traces "$(TRACES)")
+	@go run ./internal/lab/sim/cmd/scoreboard $(if $(TRACES),-traces "$(TRACES)")
 
 fleet: ## Run three replicas on Redis and PostgreSQL, on loopback
 	@go run ./examples/fleet

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 )
 
 func TestAlertRulesPassPromtool(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/llmsched/llmsched/admission"
 	ceilingtest "github.com/llmsched/llmsched/admission/storetest"
 	"github.com/llmsched/llmsched/contrib/redisstore"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 	budgettest "github.com/llmsched/llmsched/spendcap/storetest"

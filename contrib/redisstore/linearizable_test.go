@@ -15,7 +15,7 @@ import (
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/contrib/redisstore"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

@@ -20,7 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/llmsched/llmsched/contrib/riverqueue"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )

@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/llmsched/llmsched/contrib/sqlstore"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

@@ -17,7 +17,7 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/llmsched/llmsched/contrib/sqlstore"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )

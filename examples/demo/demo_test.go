@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/llmsched/llmsched/examples/internal/compare"
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )

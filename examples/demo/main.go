@@ -21,7 +21,7 @@ import (
 	"os/signal"
 
 	"github.com/llmsched/llmsched/examples/internal/compare"
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 	"github.com/llmsched/llmsched/scheduler"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 )
 
 const prometheusConfig = `

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/examples/internal/compare"
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 	"github.com/llmsched/llmsched/scheduler"
 )
 

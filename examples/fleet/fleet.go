@@ -16,8 +16,8 @@ import (
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
 
-	"github.com/llmsched/llmsched/internal/fakeprovider"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 )
 
 // fleet is the servers and the replicas.

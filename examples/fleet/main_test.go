@@ -10,7 +10,7 @@ import (
 
 	"github.com/llmsched/llmsched/contrib/redisstore"
 	"github.com/llmsched/llmsched/contrib/sqlstore"
-	"github.com/llmsched/llmsched/internal/testserver"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/spendcap/storetest"
 )

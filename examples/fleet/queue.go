@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
-	"github.com/llmsched/llmsched/internal/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
 	"github.com/llmsched/llmsched/scheduler"
 )
 

@@ -27,7 +27,7 @@ import (
 	"github.com/llmsched/llmsched/contrib/redisstore"
 	"github.com/llmsched/llmsched/contrib/riverqueue"
 	"github.com/llmsched/llmsched/contrib/sqlstore"
-	"github.com/llmsched/llmsched/internal/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/scheduler/transport"
 	"github.com/llmsched/llmsched/spendcap"

@@ -15,7 +15,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 )
 
 func main() {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

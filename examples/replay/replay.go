@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/examples/internal/compare"
-	"github.com/llmsched/llmsched/internal/sim"
-	"github.com/llmsched/llmsched/internal/sim/provider"
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/sim"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 )
 
 const importer = "(import)"

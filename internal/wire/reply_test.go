@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/llmsched/llmsched/internal/lab/wiretest"
 	"github.com/llmsched/llmsched/internal/wire"
-	"github.com/llmsched/llmsched/internal/wire/wiretest"
 )
 
 const (

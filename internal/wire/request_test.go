@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/llmsched/llmsched/internal/lab/wiretest"
 	"github.com/llmsched/llmsched/internal/wire"
-	"github.com/llmsched/llmsched/internal/wire/wiretest"
 )
 
 func identify(path string) wire.Endpoint {

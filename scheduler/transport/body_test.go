@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/internal/wire/wiretest"
+	"github.com/llmsched/llmsched/internal/lab/wiretest"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/scheduler/transport"
 	"github.com/llmsched/llmsched/spendcap"

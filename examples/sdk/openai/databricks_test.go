@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/internal/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
 	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/scheduler/transport"

@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 
-	"github.com/llmsched/llmsched/internal/fakeprovider"
+	"github.com/llmsched/llmsched/internal/lab/fakeprovider"
 )
 
 // Run calls an example with the real provider's URL and key if the variable

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	fake "github.com/llmsched/llmsched/internal/fakeprovider"
+	fake "github.com/llmsched/llmsched/internal/lab/fakeprovider"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

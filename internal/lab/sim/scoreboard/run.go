@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim"
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 )
 
 const model = "model"

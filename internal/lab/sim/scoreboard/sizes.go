@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim"
-	"github.com/llmsched/llmsched/internal/trace"
+	"github.com/llmsched/llmsched/internal/lab/sim"
+	"github.com/llmsched/llmsched/internal/lab/trace"
 )
 
 // Size is the real tokens of one call.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim"
-	"github.com/llmsched/llmsched/internal/sim/scoreboard"
+	"github.com/llmsched/llmsched/internal/lab/sim"
+	"github.com/llmsched/llmsched/internal/lab/sim/scoreboard"
 )
 
 type options struct {

@@ -17,7 +17,7 @@ import (
 )
 
 func TestManualMatchesTheRepository(t *testing.T) {
-	repo := load(t, os.DirFS("../.."))
+	repo := load(t, os.DirFS("../../.."))
 	require.Contains(t, repo.pages, "docs/replay.md")
 	for _, fault := range repo.faults() {
 		t.Error(fault)

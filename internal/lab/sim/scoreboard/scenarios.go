@@ -3,7 +3,7 @@ package scoreboard
 import (
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 )
 
 // Target is what the scheduler has to reach. A zero field asks nothing.

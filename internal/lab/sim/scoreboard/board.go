@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim"
+	"github.com/llmsched/llmsched/internal/lab/sim"
 )
 
 // Board runs scenarios and prints the worst of each figure, over both lists of

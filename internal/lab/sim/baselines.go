@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 	"github.com/llmsched/llmsched/quota"
 )
 

@@ -22,7 +22,7 @@ const root = "github.com/llmsched/llmsched"
 // A contrib module is versioned apart from the root, so whatever it takes from
 // internal/ could never change again.
 func TestContribModulesImportNothingInternal(t *testing.T) {
-	sources, err := filepath.Glob("../../contrib/*/*.go")
+	sources, err := filepath.Glob("../../../contrib/*/*.go")
 	require.NoError(t, err)
 	require.NotEmpty(t, sources)
 	for _, source := range sources {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/internal/sim"
-	"github.com/llmsched/llmsched/internal/sim/scoreboard"
+	"github.com/llmsched/llmsched/internal/lab/sim"
+	"github.com/llmsched/llmsched/internal/lab/sim/scoreboard"
 )
 
 var traffic = scoreboard.GenerateTraffic()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 )
 
 var start = time.Unix(1_800_000_000, 0)

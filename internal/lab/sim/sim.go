@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 	"github.com/llmsched/llmsched/spendcap"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	fake "github.com/llmsched/llmsched/internal/fakeprovider"
+	fake "github.com/llmsched/llmsched/internal/lab/fakeprovider"
 )
 
 // These tests cover the provider's own accounts. The real SDKs check its wire

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/sim/provider"
+	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
