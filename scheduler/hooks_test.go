@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
@@ -113,4 +114,44 @@ func TestNoTimerKeepsAClosedSchedulerInMemory(t *testing.T) {
 	runtime.GC() // the first only empties the pools
 	assert.Nil(t, closed.Value())
 	runtime.KeepAlive(mock)
+}
+
+func TestJobWhoseWorkerLeavesAtTheHandoverIsAsIfNeverStarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, leave := context.WithCancel(t.Context())
+		defer leave()
+		var r *rig
+		r = newRig(t, scheduler.Config{Retry: scheduler.Retry{Attempts: 2}, OnEvent: func(_ context.Context, e scheduler.Event) {
+			if e.Kind == scheduler.EventDelayed {
+				// The worker is in this hook, so it is given the job and leaves before it can notice either.
+				r.ResumeTenant("a")
+				leave()
+			}
+		}})
+		r.setPlan("a", scheduler.Plan{
+			Limits: admission.Limits{RequestsPerMinute: 1, InFlight: 1}, Budgets: []spendcap.Budget{{Cap: dime}},
+		})
+		q := r.newJobs()
+		q.add(1, batch("a"))
+		require.NoError(t, r.PauseTenant("a"))
+		_, _, err := q.Next(ctx)
+		require.ErrorIs(t, err, context.Canceled)
+
+		status := r.tenant("a")
+		assert.Equal(t, 1, status.Queued)
+		assert.Zero(t, status.Running)
+		assert.Zero(t, status.Budgets[0].Held)
+		assert.Zero(t, r.Snapshot().Routes[0].Quota.InFlight)
+
+		var attempts []int
+		go func() {
+			_ = q.Work(t.Context(), func(_ context.Context, _ string, p *scheduler.Permit) error {
+				attempts = append(attempts, p.Attempt())
+				return errOutage
+			})
+		}()
+		pass(10 * time.Second)
+		require.NoError(t, r.Close(t.Context()))
+		assert.Equal(t, []int{1, 2}, attempts)
+	})
 }

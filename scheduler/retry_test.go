@@ -201,3 +201,37 @@ func TestWaitingCallsLeaveARouteThatGoesDown(t *testing.T) {
 		assert.Len(t, r.heard(scheduler.EventRerouted), 2)
 	})
 }
+
+func TestWaitingCallsLeaveARouteThatIsPausedPastTheirDeadline(t *testing.T) {
+	inBubble(t, scheduler.Config{MaxInFlight: 1}, func(t *testing.T, r *rig) {
+		holder := r.acquire(call("a"))
+		patient := r.begin(t.Context(), batch("a"))
+		hurried := withSpare(batch("a"))
+		hurried.MaxWait = 10 * time.Second
+		behind := r.begin(t.Context(), hurried)
+
+		holder.Observe(429, retryAfter(30))
+		synctest.Wait()
+		require.Len(t, behind, 1, "it need not reach the head to leave")
+		assert.Equal(t, "spare", (<-behind).permit.Model())
+		assert.Empty(t, patient)
+	})
+}
+
+func TestSuccessesEarnRetriesBack(t *testing.T) {
+	cfg := scheduler.Config{ProviderBreaker: breaker.ProviderConfig{Failures: 1000}, Retry: scheduler.Retry{Backoff: time.Millisecond}}
+	inBubble(t, cfg, func(t *testing.T, r *rig) {
+		attempts := func() int {
+			models, _ := r.try(call("a"), errOutage)
+			return len(models)
+		}
+		for range 7 {
+			attempts()
+		}
+		require.Equal(t, 1, attempts(), "the route's 20 retries are spent")
+		for range 4 {
+			r.complete(call("a"))
+		}
+		assert.Equal(t, 3, attempts())
+	})
+}
