@@ -22,7 +22,8 @@
 // are open at once. Two tenants that arrive amid more than 64 others in one
 // round can be a further job apart.
 //
-// A tenant that is idle or parked banks no credit. Its debt is kept until the
+// A tenant that is idle or parked banks no credit, unless [Queue.Suspend]
+// parked it. Its debt is kept until the
 // rounds that others use have paid it off, or it has been away for
 // Config.DebtLapse.
 //

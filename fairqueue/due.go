@@ -17,13 +17,23 @@ func (q *Queue[T]) Park(tenant string, d time.Duration) {
 	switch {
 	case t == nil || t.Value.queued == 0:
 	case d > 0:
-		q.parkLocked(t, q.now.Add(d))
+		q.parkLocked(t, q.now.Add(d), false)
 	case t.Filed():
 		q.unparkLocked(t)
 	}
 }
 
-// Unpark ends a tenant's park, if it has one.
+// Suspend is a park until Unpark in which the tenant keeps the turns that it
+// misses. Use it for a short wait that is not the tenant's doing.
+func (q *Queue[T]) Suspend(tenant string) {
+	q.lock()
+	defer q.mu.Unlock()
+	if t := q.tenants.Get(tenant); t != nil && t.Value.queued > 0 {
+		q.parkLocked(t, timeline.Never, true)
+	}
+}
+
+// Unpark ends a tenant's park or suspension, if it has one.
 func (q *Queue[T]) Unpark(tenant string) { q.Park(tenant, 0) }
 
 // Expire reports the jobs whose deadlines have passed and ends the parks that
@@ -45,10 +55,11 @@ func (q *Queue[T]) NextDue() (time.Duration, bool) {
 	return max(q.nextDue.Sub(q.readClockLocked()), 0), true
 }
 
-func (q *Queue[T]) parkLocked(t *wheel.Entry[tenant[T]], until timeline.Instant) {
+func (q *Queue[T]) parkLocked(t *wheel.Entry[tenant[T]], until timeline.Instant, suspend bool) {
 	if t.Filed() {
-		q.parks.Remove(t)
-	} else {
+		q.unparkLocked(t)
+	}
+	if t.Value.suspended = suspend; !suspend {
 		q.competing--
 	}
 	for f := &t.Value.flows; f != nil; f = f.Value.sibling {
@@ -62,13 +73,16 @@ func (q *Queue[T]) parkLocked(t *wheel.Entry[tenant[T]], until timeline.Instant)
 
 func (q *Queue[T]) unparkLocked(t *wheel.Entry[tenant[T]]) {
 	q.parks.Remove(t)
-	q.competing++
-	q.rejoinLocked(&t.Value)
+	if !t.Value.suspended {
+		q.competing++
+		q.rejoinLocked(&t.Value)
+	}
 	for f := &t.Value.flows; f != nil; f = f.Value.sibling {
 		if f.Value.head != nil {
 			q.enterLocked(f)
 		}
 	}
+	t.Value.suspended = false
 }
 
 func (q *Queue[T]) readClockLocked() timeline.Instant {

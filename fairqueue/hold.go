@@ -53,7 +53,7 @@ func (h Hold[T]) end(tokens int64, cancelled bool) {
 // correctLocked adds change, which is negative for a refund, to h's charge.
 func (q *Queue[T]) correctLocked(entry *wheel.Entry[tenant[T]], h Hold[T], change rounds) {
 	t := &entry.Value
-	if t.queued == 0 || entry.Filed() {
+	if t.queued == 0 || entry.Filed() && !t.suspended {
 		q.rejoinLocked(t)
 	}
 	if change.before(rounds{}) && h.id < t.cleared {

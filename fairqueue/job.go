@@ -57,14 +57,23 @@ func describe[T any](n *wheel.Entry[job[T]], now timeline.Instant) Job[T] {
 	}
 }
 
-func (f *flow[T]) link(n *wheel.Entry[job[T]], front bool) {
-	switch {
+// link keeps the jobs in the order of their ids. Only a job that is requeued can
+// belong in the middle, behind the few others that were.
+func (f *flow[T]) link(n *wheel.Entry[job[T]]) {
+	switch id := n.Value.id; {
 	case f.head == nil:
 		f.head, f.tail = n, n
-	case front:
+	case id >= f.tail.Value.id:
+		n.Value.prev, f.tail.Value.next, f.tail = f.tail, n, n
+	case id < f.head.Value.id:
 		n.Value.next, f.head.Value.prev, f.head = f.head, n, n
 	default:
-		n.Value.prev, f.tail.Value.next, f.tail = f.tail, n, n
+		prev := f.head
+		for prev.Value.next.Value.id < id {
+			prev = prev.Value.next
+		}
+		next := prev.Value.next
+		n.Value.prev, n.Value.next, prev.Value.next, next.Value.prev = prev, next, n, n
 	}
 }
 

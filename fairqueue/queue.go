@@ -49,7 +49,14 @@ func New[T any](config Config[T]) (*Queue[T], error) {
 }
 
 // Push adds a job. If its tenant is at the bound, the error is a *Refusal.
-func (q *Queue[T]) Push(job Job[T]) (Ticket[T], error) {
+func (q *Queue[T]) Push(job Job[T]) (Ticket[T], error) { return q.Requeue(Ticket[T]{}, job) }
+
+// Requeue is Push for a job that has left by Pop or Remove and did not run. It
+// regains its place among its tenant's jobs, even if the tenant is at the bound.
+func (q *Queue[T]) Requeue(was Ticket[T], job Job[T]) (Ticket[T], error) {
+	if was.queue != q {
+		was.id = 0
+	}
 	if job.Tokens < 0 || job.MaxWait < 0 {
 		return Ticket[T]{}, errors.Join(notNegative("Job.Tokens", job.Tokens), notNegative("Job.MaxWait", job.MaxWait))
 	}
@@ -57,10 +64,10 @@ func (q *Queue[T]) Push(job Job[T]) (Ticket[T], error) {
 	q.lock()
 	defer q.mu.Unlock()
 	t := q.tenantLocked(job.Tenant, earnings)
-	if t.Value.queued >= q.config.MaxQueued && !job.Front {
+	if t.Value.queued >= q.config.MaxQueued && !job.Front && was.id == 0 {
 		return Ticket[T]{}, &Refusal{Tenant: job.Tenant, MaxQueued: q.config.MaxQueued, RetryAfter: fullRetry}
 	}
-	n := q.addLocked(t, &job)
+	n := q.addLocked(t, &job, was.id)
 	return Ticket[T]{queue: q, node: n, id: n.Value.id}, nil
 }
 
@@ -87,6 +94,20 @@ func (q *Queue[T]) Peek() (Job[T], bool) {
 		return Job[T]{}, false
 	}
 	return describe(f.Value.head, q.now), true
+}
+
+// PeekTenant returns a tenant's next job in a lane, whoever's turn it is.
+func (q *Queue[T]) PeekTenant(tenant string, lane Lane) (Job[T], bool) {
+	q.lock()
+	defer q.mu.Unlock()
+	if t := q.tenants.Get(tenant); t != nil {
+		for f := &t.Value.flows; f != nil; f = f.Value.sibling {
+			if f.Value.head != nil && f.Value.lane.id == lane {
+				return describe(f.Value.head, q.now), true
+			}
+		}
+	}
+	return Job[T]{}, false
 }
 
 // Pop takes the job whose turn it is and charges its tenant the estimate. It
@@ -129,7 +150,7 @@ func (q *Queue[T]) putBack(job Job[T], hold Hold[T], earnings float64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	job.Front = true
-	q.addLocked(q.tenantLocked(job.Tenant, earnings), &job)
+	q.addLocked(q.tenantLocked(job.Tenant, earnings), &job, 0)
 }
 
 // Len returns the number of waiting jobs, parked or not, in all lanes.
@@ -174,7 +195,8 @@ func (q *Queue[T]) nextID() int64 {
 	return q.lastID
 }
 
-func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T]) *wheel.Entry[job[T]] {
+// addLocked gives the job a new id if id is 0.
+func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T], id int64) *wheel.Entry[job[T]] {
 	if t.Value.queued == 0 {
 		q.competing++
 		q.rejoinLocked(&t.Value)
@@ -184,12 +206,14 @@ func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T]) *wheel.Entry[
 	if f.Value.head == nil && !t.Filed() {
 		q.enterLocked(f)
 	}
-	n := q.nodes.get()
-	n.Value.flow, n.Value.id, n.Value.tokens, n.Value.value = f, q.nextID(), j.Tokens, j.Value
-	if j.Front {
-		n.Value.id = -n.Value.id
+	if id == 0 {
+		if id = q.nextID(); j.Front {
+			id = -id
+		}
 	}
-	f.Value.link(n, j.Front)
+	n := q.nodes.get()
+	n.Value.flow, n.Value.id, n.Value.tokens, n.Value.value = f, id, j.Tokens, j.Value
+	f.Value.link(n)
 	t.Value.queued++
 	l.jobs++
 	q.queued++
@@ -236,9 +260,10 @@ func (q *Queue[T]) detachLocked(n *wheel.Entry[job[T]]) {
 		return
 	}
 	t.Value.lapses = q.now.Add(q.config.DebtLapse)
-	if t.Filed() {
-		q.parks.Remove(t)
-	} else {
+	if !t.Filed() || t.Value.suspended {
 		q.competing--
+	}
+	if t.Value.suspended = false; t.Filed() {
+		q.parks.Remove(t)
 	}
 }

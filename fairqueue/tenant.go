@@ -10,13 +10,14 @@ import (
 // The deficit of deficit round robin is kept as the round in which it turns
 // positive, so passing rounds need touch no tenant.
 type tenant[T any] struct {
-	name     string
-	earnings float64 // tokens a round
-	due      rounds
-	queued   int
-	holds    int
-	held     float64          // tokens estimated for the open holds
-	lapses   timeline.Instant // when the debt ends, once there is no job or hold
+	name      string
+	earnings  float64 // tokens a round
+	due       rounds
+	queued    int
+	holds     int
+	held      float64          // tokens estimated for the open holds
+	lapses    timeline.Instant // when the debt ends, once there is no job or hold
+	suspended bool             // it is parked, but still competes
 
 	// A refund may return only what an estimate really cost the tenant. Holds
 	// from before rejoined share the debt that it carried then. Holds from

@@ -64,7 +64,7 @@ func (q *Queue[T]) enterLocked(f *wheel.Entry[flow[T]]) {
 	v := &f.Value
 	v.lane.catchUp(q.round)
 	due := v.tenant.Value.due
-	if v.newcomer = !q.round.before(due); v.newcomer {
+	if v.newcomer = !q.round.before(due) && !v.tenant.Value.suspended; v.newcomer {
 		due = later(q.round, q.entrance)
 	}
 	v.due, v.entered = due.minus(v.lane.missed), q.nextID()
