@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
@@ -15,12 +16,13 @@ import (
 // it later: see [Limiter.Flush].
 type Hold struct {
 	limiter  *Limiter
+	shard    *idle.Shard[*tenant]
 	tenant   *tenant
 	name     string
 	serial   uint64 // of the claim in the Store
 	taken    charge
 	doubtful bool   // the Store did not answer the claim
-	ended    Ending // guarded by limiter.mu
+	ended    Ending // guarded by shard
 }
 
 // Settle frees the slot and replaces the estimate with the tokens really used.
@@ -44,9 +46,9 @@ func (h *Hold) end(ctx context.Context, how Ending, tokens int64) error {
 	if l == nil {
 		return nil
 	}
-	l.mu.Lock()
+	h.shard.Lock()
 	changed := h.endLocked(how, tokens)
-	l.mu.Unlock()
+	h.shard.Unlock()
 	if !changed || l.shared == nil {
 		return nil
 	}
@@ -74,10 +76,10 @@ func (h *Hold) endLocked(how Ending, tokens int64) (changed bool) {
 // rejoinLocked finds the tenant of an expired hold, which may have been
 // forgotten since.
 func (h *Hold) rejoinLocked(now timeline.Instant) {
-	current := h.limiter.tenants.Get(h.name)
+	current := h.shard.Get(h.name)
 	switch {
 	case current == nil:
-		h.limiter.rememberLocked(h.name, h.tenant, now)
+		rememberLocked(h.shard, h.name, h.tenant, now)
 	case current != h.tenant:
 		// The tenant was idle in between, so the estimate has drained and no
 		// refund is due; use beyond it needs a rate at which to drain.

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -30,12 +29,14 @@ type Config struct {
 
 // Limiter holds tenants to their ceilings.
 type Limiter struct {
-	shared *shared // nil without a Store
-
-	mu      sync.Mutex
-	clock   timeline.Reader
-	tenants idle.Map[string, *tenant]
+	shared  *shared // nil without a Store
+	clock   *timeline.Reader
+	tenants idle.Shards[*tenant]
 }
+
+// Ref remembers where one [Limiter] keeps one tenant, and must be used for no
+// other. The zero value is ready.
+type Ref idle.Ref[*tenant]
 
 // New returns a Limiter.
 func New(cfg Config) (*Limiter, error) {
@@ -53,13 +54,18 @@ func New(cfg Config) (*Limiter, error) {
 // [*Refusal] and takes nothing. The caller must end the Hold. The context
 // matters only with a Store.
 func (l *Limiter) Admit(ctx context.Context, call Call) (Hold, error) {
+	return l.AdmitRef(ctx, nil, call)
+}
+
+// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
+func (l *Limiter) AdmitRef(ctx context.Context, ref *Ref, call Call) (Hold, error) {
 	if err := call.normalize(); err != nil {
 		return Hold{}, err
 	}
 	if l.shared != nil {
-		return l.admitShared(ctx, &call)
+		return l.admitShared(ctx, ref, &call)
 	}
-	return l.admitLocal(&call, false)
+	return l.admitLocal(ref, &call, false)
 }
 
 // Check takes nothing, and refuses only a call that can never fit its ceilings.
@@ -68,33 +74,30 @@ func (l *Limiter) Check(call Call) error { return call.normalize() }
 
 // admitLocal decides by this process's counts or, if the Store has granted the
 // call already, only adds to them.
-func (l *Limiter) admitLocal(call *Call, granted bool) (Hold, error) {
-	l.mu.Lock()
+func (l *Limiter) admitLocal(ref *Ref, call *Call, granted bool) (Hold, error) {
+	shard := l.tenants.Of(call.Tenant)
+	shard.Lock()
+	defer shard.Unlock()
 	now := l.clock.Now()
-	t := l.tenants.Get(call.Tenant)
-	if t == nil {
+	t, found := shard.Find(call.Tenant, (*idle.Ref[*tenant])(ref))
+	if !found {
 		t = new(tenant)
-		l.rememberLocked(call.Tenant, t, now)
+		rememberLocked(shard, call.Tenant, t, now)
 	}
 	t.adopt(&call.Limits, now)
 	if v := t.judge(call, now); v.Ceiling != 0 && !granted {
-		l.mu.Unlock()
 		return Hold{}, call.refuse(v)
 	}
-	taken := t.take(call)
-	l.mu.Unlock()
-	return Hold{limiter: l, tenant: t, name: call.Tenant, taken: taken}, nil
+	return Hold{limiter: l, shard: shard, tenant: t, name: call.Tenant, taken: t.take(call)}, nil
 }
 
-func (l *Limiter) rememberLocked(name string, t *tenant, now timeline.Instant) {
-	l.tenants.Put(name, t, func(other *tenant) bool { return other.isDormant(now) })
+func rememberLocked(shard *idle.Shard[*tenant], name string, t *tenant, now timeline.Instant) {
+	shard.Put(name, t, func(other *tenant) bool { return other.isDormant(now) })
 }
 
 // Sweep forgets tenants that have no call in flight and their whole allowance
 // left, which changes no decision. They are also forgotten as new ones arrive.
 func (l *Limiter) Sweep() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	// The lock is released now and then, so each tenant is judged at a fresh time.
-	l.tenants.Sweep(&l.mu, func(t *tenant) bool { return t.isIdle(l.clock.Now()) })
+	// Locks are released on the way, so each tenant is judged at a fresh time.
+	l.tenants.Sweep(func(t *tenant) bool { return t.isIdle(l.clock.Now()) })
 }

@@ -3,7 +3,6 @@ package breaker
 import (
 	"cmp"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/timeline"
@@ -55,11 +54,9 @@ type machine struct {
 	openFor      time.Duration
 	probeTimeout time.Duration
 	onChange     func(Change)
-	// trips counts a result of a closed circuit, under mu, and says whether to open.
+	// trips counts a result of a closed circuit, under its lock, and says whether to open.
 	trips func(c *circuit, failed bool) bool
-
-	mu   sync.Mutex
-	time timeline.Reader
+	time  *timeline.Reader
 }
 
 func (m *machine) setTimes(openFor, probeTimeout, defaultOpenFor time.Duration) error {
@@ -74,18 +71,16 @@ func (m *machine) setTimes(openFor, probeTimeout, defaultOpenFor time.Duration) 
 	return nil
 }
 
-// admitAndUnlock decides on a call, releases mu and then reports any change.
-func (m *machine) admitAndUnlock(c *circuit, tenant string) (Hold, error) {
-	from := c.state
+// admitLocked decides on a call. The caller completes the Hold with its lock.
+func (m *machine) admitLocked(c *circuit, tenant string) (Hold, error) {
 	var probeUntil timeline.Instant
-	if from != Closed {
+	if c.state != Closed {
 		now := m.time.Now()
 		status := c.status(now)
 		if status.RetryAfter > 0 {
-			m.mu.Unlock()
 			return Hold{}, &Refusal{Tenant: tenant, State: status.State, RetryAfter: status.RetryAfter}
 		}
-		if status.State != from {
+		if status.State != c.state {
 			c.enter(status.State, 0)
 		}
 		if c.state == HalfOpen {
@@ -94,9 +89,7 @@ func (m *machine) admitAndUnlock(c *circuit, tenant string) (Hold, error) {
 		}
 	}
 	c.holds++
-	generation := c.generation
-	m.unlockAndReport(c, tenant, from)
-	return Hold{machine: m, circuit: c, tenant: tenant, probeUntil: probeUntil, generation: generation}, nil
+	return Hold{machine: m, circuit: c, tenant: tenant, probeUntil: probeUntil, generation: c.generation}, nil
 }
 
 func (m *machine) recordLocked(c *circuit, failed bool) {
@@ -112,9 +105,8 @@ func (m *machine) openLocked(c *circuit) {
 	c.enter(Open, m.time.Now().Add(m.openFor))
 }
 
-func (m *machine) unlockAndReport(c *circuit, tenant string, from State) {
-	to := c.state
-	m.mu.Unlock()
+// report tells the hook of a change. No lock may be held.
+func (m *machine) report(tenant string, from, to State) {
 	if to != from && m.onChange != nil {
 		m.onChange(Change{Tenant: tenant, From: from, To: to})
 	}

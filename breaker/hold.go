@@ -1,6 +1,10 @@
 package breaker
 
-import "github.com/llmsched/llmsched/internal/timeline"
+import (
+	"sync"
+
+	"github.com/llmsched/llmsched/internal/timeline"
+)
 
 // Outcome is how a call ended, as far as one breaker is concerned.
 type Outcome uint8
@@ -16,6 +20,7 @@ const (
 // may be moved, but only one copy may be used.
 type Hold struct {
 	machine    *machine
+	mu         *sync.Mutex // guards circuit
 	circuit    *circuit
 	tenant     string
 	probeUntil timeline.Instant // 0 unless the call is a probe
@@ -32,13 +37,15 @@ func (h *Hold) Settle(outcome Outcome) {
 		return
 	}
 	h.machine = nil
-	m.mu.Lock()
+	h.mu.Lock()
 	from := c.state
 	c.holds--
 	if c.generation == h.generation {
 		m.recordLocked(c, outcome != Success)
 	}
-	m.unlockAndReport(c, h.tenant, from)
+	to := c.state
+	h.mu.Unlock()
+	m.report(h.tenant, from, to)
 }
 
 // Cancel ends the call and counts it neither way. If it was the probe, the next
@@ -49,11 +56,11 @@ func (h *Hold) Cancel() {
 		return
 	}
 	h.machine = nil
-	m.mu.Lock()
+	h.mu.Lock()
 	c.holds--
 	// A probe that has been replaced must not free its successor's place.
 	if h.Probe() && c.generation == h.generation && c.until == h.probeUntil {
 		c.until = m.time.Now()
 	}
-	m.mu.Unlock()
+	h.mu.Unlock()
 }

@@ -3,6 +3,7 @@ package breaker
 import (
 	"cmp"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -29,8 +30,9 @@ type ProviderConfig struct {
 // row have ended in an outage.
 type Provider struct {
 	failures int
+	machine  machine
 
-	machine machine // its lock guards what follows
+	mu      sync.Mutex
 	circuit circuit
 	streak  int // failures in a row; 0 unless the circuit is closed
 }
@@ -50,39 +52,47 @@ func NewProvider(config ProviderConfig) (*Provider, error) {
 
 // Admit lets a call through, or returns a [*Refusal].
 func (p *Provider) Admit() (Hold, error) {
-	p.machine.mu.Lock()
-	return p.machine.admitAndUnlock(&p.circuit, "")
+	p.mu.Lock()
+	from := p.circuit.state
+	hold, err := p.machine.admitLocked(&p.circuit, "")
+	to := p.circuit.state
+	p.mu.Unlock()
+	hold.mu = &p.mu
+	p.machine.report("", from, to)
+	return hold, err
 }
 
 // Status returns the breaker's state, and changes nothing.
 func (p *Provider) Status() Status {
 	var status Status
-	p.machine.mu.Lock()
+	p.mu.Lock()
 	if p.circuit.state != Closed {
 		status = p.circuit.status(p.machine.time.Now())
 	}
-	p.machine.mu.Unlock()
+	p.mu.Unlock()
 	return status
 }
 
 // Trip opens the breaker for OpenFor from now. It is for a failure that needs
 // no second opinion, such as an account that is out of credit.
 func (p *Provider) Trip() {
-	p.machine.mu.Lock()
+	p.mu.Lock()
 	from := p.circuit.state
 	p.streak = 0
 	p.machine.openLocked(&p.circuit)
-	p.machine.unlockAndReport(&p.circuit, "", from)
+	p.mu.Unlock()
+	p.machine.report("", from, Open)
 }
 
 // Reset closes the breaker and discards its results, those of calls in flight
 // included.
 func (p *Provider) Reset() {
-	p.machine.mu.Lock()
+	p.mu.Lock()
 	from := p.circuit.state
 	p.streak = 0
 	p.circuit.enter(Closed, 0)
-	p.machine.unlockAndReport(&p.circuit, "", from)
+	p.mu.Unlock()
+	p.machine.report("", from, Closed)
 }
 
 func (p *Provider) tripsLocked(_ *circuit, failed bool) bool {

@@ -55,9 +55,13 @@ type Tenants struct {
 	minCalls    int
 	part        time.Duration // of the window
 
-	machine  machine // its lock guards circuits
-	circuits idle.Map[string, *circuit]
+	machine  machine
+	circuits idle.Shards[*circuit]
 }
+
+// Ref remembers where one [Tenants] keeps one tenant, and must be used for no
+// other. The zero value is ready.
+type Ref idle.Ref[*circuit]
 
 // NewTenants returns a Tenants whose breakers are all closed.
 func NewTenants(config TenantConfig) (*Tenants, error) {
@@ -77,21 +81,32 @@ func NewTenants(config TenantConfig) (*Tenants, error) {
 }
 
 // Admit lets one of the tenant's calls through, or returns a [*Refusal].
-func (t *Tenants) Admit(tenant string) (Hold, error) {
-	t.machine.mu.Lock()
-	c := t.circuits.Get(tenant)
-	if c == nil {
+func (t *Tenants) Admit(tenant string) (Hold, error) { return t.AdmitRef(nil, tenant) }
+
+// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
+func (t *Tenants) AdmitRef(ref *Ref, tenant string) (Hold, error) {
+	shard := t.circuits.Of(tenant)
+	shard.Lock()
+	c, found := shard.Find(tenant, (*idle.Ref[*circuit])(ref))
+	if !found {
 		c = new(circuit)
-		t.circuits.Put(tenant, c, t.isIdleLocked)
+		shard.Put(tenant, c, t.isIdleLocked)
 	}
-	return t.machine.admitAndUnlock(c, tenant)
+	from := c.state
+	hold, err := t.machine.admitLocked(c, tenant)
+	to := c.state
+	shard.Unlock()
+	hold.mu = &shard.Mutex
+	t.machine.report(tenant, from, to)
+	return hold, err
 }
 
 // Status returns the state of the tenant's breaker, and changes nothing.
 func (t *Tenants) Status(tenant string) Status {
-	t.machine.mu.Lock()
-	defer t.machine.mu.Unlock()
-	c := t.circuits.Get(tenant)
+	shard := t.circuits.Of(tenant)
+	shard.Lock()
+	defer shard.Unlock()
+	c := shard.Get(tenant)
 	if c == nil || c.state == Closed {
 		return Status{State: Closed}
 	}
@@ -101,24 +116,19 @@ func (t *Tenants) Status(tenant string) Status {
 // Reset closes the tenant's breaker and discards its results, those of calls
 // in flight included.
 func (t *Tenants) Reset(tenant string) {
-	t.machine.mu.Lock()
-	c := t.circuits.Get(tenant)
-	if c == nil {
-		t.machine.mu.Unlock()
-		return
+	shard, from := t.circuits.Of(tenant), Closed
+	shard.Lock()
+	if c := shard.Get(tenant); c != nil {
+		from = c.state
+		c.enter(Closed, 0)
 	}
-	from := c.state
-	c.enter(Closed, 0)
-	t.machine.unlockAndReport(c, tenant, from)
+	shard.Unlock()
+	t.machine.report(tenant, from, Closed)
 }
 
 // Sweep forgets every idle tenant now. Without it they are forgotten gradually,
 // as new ones arrive.
-func (t *Tenants) Sweep() {
-	t.machine.mu.Lock()
-	defer t.machine.mu.Unlock()
-	t.circuits.Sweep(&t.machine.mu, t.isIdleLocked)
-}
+func (t *Tenants) Sweep() { t.circuits.Sweep(t.isIdleLocked) }
 
 func (t *Tenants) tripsLocked(c *circuit, failed bool) bool {
 	if now := t.machine.time.Now(); now >= c.until {

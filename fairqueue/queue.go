@@ -16,7 +16,7 @@ type Queue[T any] struct {
 	config Config[T]
 
 	mu      sync.Mutex
-	clock   timeline.Reader
+	clock   *timeline.Reader
 	now     timeline.Instant // as last read
 	lastID  int64
 	tenants idle.Map[string, *wheel.Entry[tenant[T]]]

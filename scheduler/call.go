@@ -1,15 +1,17 @@
 package scheduler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/llmsched/llmsched/internal/usage"
 )
 
 // Limits on what a call may carry. They are far above real use.
 const (
 	maxNameBytes = 512
-	maxTokens    = 1 << 40
 	maxFallbacks = 8
 )
 
@@ -81,6 +83,7 @@ type Target struct {
 
 // Validate returns an error that matches ErrInvalidCall and names the first bad field.
 func (c *Call) Validate() error {
+	badTokens := cmp.Or(usage.CheckTokens("Call.Input", c.Input), usage.CheckTokens("Call.MaxOutput", c.MaxOutput))
 	switch {
 	case c.Tenant == "":
 		return invalidCall("Tenant is empty")
@@ -92,10 +95,8 @@ func (c *Call) Validate() error {
 		return nameTooLong("Route", c.Route)
 	case c.Priority > Batch:
 		return invalidCall("Priority is neither Interactive nor Batch")
-	case !isTokenCount(c.Input):
-		return fmt.Errorf("%w: %w", ErrInvalidCall, badTokenCount("Call.Input", c.Input))
-	case !isTokenCount(c.MaxOutput):
-		return fmt.Errorf("%w: %w", ErrInvalidCall, badTokenCount("Call.MaxOutput", c.MaxOutput))
+	case badTokens != nil:
+		return fmt.Errorf("%w: %w", ErrInvalidCall, badTokens)
 	case c.NoOutput && c.MaxOutput != 0:
 		return invalidCall("NoOutput is set together with MaxOutput")
 	case c.MaxWait < 0:
@@ -118,13 +119,4 @@ func invalidCall(problem string) error { return fmt.Errorf("%w: Call.%s", ErrInv
 
 func nameTooLong(field, name string) error {
 	return invalidCall(fmt.Sprintf("%s is %d bytes long; the limit is %d", field, len(name), maxNameBytes))
-}
-
-func isTokenCount(n int64) bool { return 0 <= n && n <= maxTokens }
-
-func badTokenCount(field string, n int64) error {
-	if n < 0 {
-		return fmt.Errorf("%s is negative (%d)", field, n)
-	}
-	return fmt.Errorf("%s is %d; the limit is %d", field, n, int64(maxTokens))
 }

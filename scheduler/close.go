@@ -5,53 +5,72 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
-)
 
-type phase uint8
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/workers"
+)
 
 const (
-	phaseOpen     phase = iota
-	phaseDraining       // accepted calls go on; new ones are refused
-	phaseClosed         // only permits that are out go on
+	// desertedAfter is how long Close waits for a worker to come to a Queue that
+	// has jobs, in wall time.
+	desertedAfter = time.Second
+	// flushRetry is the pause between Close's tries at a store that has failed.
+	flushRetry = 100 * time.Millisecond
 )
 
-// desertedAfter is how long Close waits for a worker to come to a Queue that
-// has jobs, in wall time.
-const desertedAfter = time.Second
+// closing is what Close needs to find and to wait for.
+type closing struct {
+	phase    atomic.Uint32                 // a workers.Phase
+	progress atomic.Pointer[chan struct{}] // closed when a call or a task next ends
+
+	mu    sync.Mutex
+	pools map[*workerPool]bool // of the queues in use; an unused Queue is not kept alive
+}
 
 // Close refuses new calls, and waits until every accepted one has ended and its
 // charge is stored. Workers go on draining their queues, and are then sent away
-// with ErrClosed.
+// with ErrClosed. A store that is down is tried again for as long as ctx lasts.
 //
 // When ctx ends, every job that is still waiting is given back with ErrClosed: to
 // its blocked caller, or to its Queue's OnDrop. So are the jobs of a Queue that no
 // worker has attended for a second. Pass a context that has ended to give all of
-// them back at once.
-// Permits that are out stay valid, and their Done still counts. Close waits for
-// OnDrop too, so a hook that wants to close should do so on another goroutine.
+// them back at once. Close may outlast ctx by Stores.Timeout.
 //
-// The error says what was left: calls still running, charges not stored, and jobs
-// given back because ctx ended or to a Queue that has no OnDrop. Close may be called
-// more than once.
+// Permits that are out stay valid, and their Done still counts. Close waits for
+// hooks too, so a hook that wants to close should do so on another goroutine.
+//
+// The error says what was left: calls still running, the number and the sum of
+// the charges not stored, and jobs given back because ctx ended or to a Queue that
+// has no OnDrop. Close may be called more than once.
 func (s *Scheduler) Close(ctx context.Context) error {
-	s.lock()
-	s.enterPhaseLocked(phaseDraining)
-	s.unlock()
-
+	s.tenants.Close()
+	s.enterPhase(workers.Draining)
+	s.timer.Drain()
 	unheard := s.drain(ctx)
 
-	s.lock()
-	waiting, unfinished := s.waiting, s.busy-s.waiting
-	s.enterPhaseLocked(phaseClosed)
-	unheard += s.giveUpLocked(func(*job) bool { return true })
-	s.alarms.Clear(&s.keeper.due)
-	s.noteIdleLocked()
-	s.unlock()
+	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(s.cfg.Stores.Timeout, cancel) })()
+
+	s.timer.Drain()
+	waiting, _ := s.tenants.Waiting()
+	unfinished := max(s.tenants.Calls()-waiting, s.tasks.Pending())
+	s.enterPhase(workers.Closed)
+	givenBack := s.withdraw(byClose, waitingJobs(func(*job) bool { return true }, s.tenants.Backlogged()...)...)
+	s.noteProgress()
 
 	s.endLife()
+	s.tenants.StopLoading()
 	s.loops.Wait()
-	errs := []error{s.lastFlush(ctx)}
+	errs := []error{s.lastFlush(ctx, grace)}
+	for _, j := range givenBack {
+		s.await(grace.Done(), nil, j.isOver) // it may be in the middle of a step
+	}
 	if unfinished > 0 || waiting > 0 {
 		errs = append(errs, fmt.Errorf("scheduler: closed with %d jobs given back and %d calls unfinished: %w",
 			waiting, unfinished, cmp.Or(ctx.Err(), ErrClosed)))
@@ -61,53 +80,66 @@ func (s *Scheduler) Close(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// lastFlush outlasts ctx by one store timeout, so that a Close that cannot wait
-// still stores a few charges, and a long backlog does not hold it up.
-func (s *Scheduler) lastFlush(ctx context.Context) error {
-	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(s.cfg.Stores.Timeout, cancel) })()
-	return s.flush(grace)
+// lastFlush writes under grace, so that a Close that cannot wait still stores a few charges.
+func (s *Scheduler) lastFlush(ctx, grace context.Context) error {
+	for {
+		err := s.tenants.Flush(grace)
+		if err == nil || ctx.Err() != nil || s.tenants.Ledger.Backlog() == 0 {
+			return err
+		}
+		select {
+		case <-time.After(flushRetry):
+		case <-ctx.Done():
+		}
+	}
 }
 
-func (s *Scheduler) enterPhaseLocked(next phase) {
-	if s.phase >= next {
+func (s *Scheduler) phase() workers.Phase { return workers.Phase(s.closing.phase.Load()) }
+
+// isClosed reports whether only the permits that are out may go on.
+func (s *Scheduler) isClosed() bool { return s.phase() == workers.Closed }
+
+func (s *Scheduler) isIdle() bool { return s.tenants.Calls() == 0 && s.tasks.Pending() == 0 }
+
+func (s *Scheduler) enterPhase(next workers.Phase) {
+	s.closing.mu.Lock()
+	defer s.closing.mu.Unlock()
+	s.closing.phase.Store(uint32(max(s.phase(), next)))
+	for pool := range s.closing.pools {
+		pool.Advance(next)
+	}
+}
+
+// noteProgress follows the end of a call or a task.
+func (s *Scheduler) noteProgress() {
+	if s.phase() == workers.Open {
 		return
 	}
-	s.phase = next
-	s.noteIdleLocked()
-	for c := range s.crews {
-		c.dismissIfClosingLocked()
+	if s.isClosed() && s.tenants.Calls() == 0 {
+		s.timer.Stop()
+	}
+	if progress := s.closing.progress.Swap(nil); progress != nil {
+		close(*progress)
 	}
 }
 
-// doneWithLocked counts the end of one of the things that keep s busy.
-func (s *Scheduler) doneWithLocked() {
-	if s.busy--; s.phase != phaseOpen {
-		s.noteIdleLocked()
+// await reports whether the condition came to hold before either channel was ready.
+func (s *Scheduler) await(done <-chan struct{}, tick <-chan time.Time, condition func() bool) bool {
+	for !condition() {
+		s.closing.progress.CompareAndSwap(nil, new(make(chan struct{})))
+		progress := s.closing.progress.Load()
+		if progress == nil || condition() {
+			continue
+		}
+		select {
+		case <-*progress:
+		case <-done:
+			return false
+		case <-tick:
+			return false
+		}
 	}
-}
-
-func (s *Scheduler) doneWith() {
-	s.lock()
-	defer s.unlock()
-	s.doneWithLocked()
-}
-
-// noteIdleLocked lets Close go on once nothing is under way, and then leaves no
-// timer to keep a closed scheduler in memory.
-func (s *Scheduler) noteIdleLocked() {
-	if s.busy > 0 {
-		return
-	}
-	if s.phase == phaseClosed {
-		s.stopTimerLocked()
-	}
-	select {
-	case <-s.drained:
-	default:
-		close(s.drained)
-	}
+	return true
 }
 
 // drain waits for the accepted calls. It returns how many jobs it gave back to
@@ -115,48 +147,60 @@ func (s *Scheduler) noteIdleLocked() {
 func (s *Scheduler) drain(ctx context.Context) (unheard int) {
 	ticker := time.NewTicker(desertedAfter)
 	defer ticker.Stop()
-	for {
-		select {
-		case <-s.drained:
-			return unheard
-		case <-ctx.Done():
-			return unheard
-		case <-ticker.C:
-			unheard += s.giveUpDeserted()
+	for !s.await(ctx.Done(), ticker.C, s.isIdle) && ctx.Err() == nil {
+		for _, j := range s.withdraw(byClose, s.desertedJobs()...) {
+			if !j.owner.(interface{ isHeard() bool }).isHeard() {
+				unheard++
+			}
 		}
-	}
-}
-
-func (s *Scheduler) giveUpDeserted() (unheard int) {
-	s.lock()
-	defer s.unlock()
-	deserted := make(map[*crew]bool)
-	for c := range s.crews {
-		if !c.asked && !c.hasWorker() && c.loops == 0 && c.jobs > 0 {
-			deserted[c] = true
-		}
-		c.asked = false
-	}
-	if len(deserted) == 0 {
-		return 0
-	}
-	// A worker that is busy with a job will be back.
-	waiting := make(map[*crew]int)
-	for _, j := range s.waitingJobsLocked(func(j *job) bool { return deserted[j.crew] }) {
-		waiting[j.crew]++
-	}
-	for c := range deserted {
-		c.asked = waiting[c] < c.jobs
-	}
-	return s.giveUpLocked(func(j *job) bool { c := j.crew; return deserted[c] && !c.asked })
-}
-
-func (s *Scheduler) giveUpLocked(match func(*job) bool) (unheard int) {
-	for _, j := range s.waitingJobsLocked(match) {
-		if c := j.crew; c != nil && c.onDrop == nil {
-			unheard++
-		}
-		s.endLocked(j, j.refusal(ReasonClosed, 0, nil))
 	}
 	return unheard
+}
+
+// desertedJobs returns the jobs of the queues that no worker is going to come to.
+func (s *Scheduler) desertedJobs() []*job {
+	running := make(map[route.Workers]int)
+	for _, pool := range s.pools() {
+		if jobs := pool.Deserted(); jobs > 0 {
+			running[pool] = jobs
+		}
+	}
+	if len(running) == 0 {
+		return nil
+	}
+	jobs := waitingJobs(func(j *job) bool { return running[j.Workers()] > 0 }, s.tenants.Backlogged()...)
+	for _, j := range jobs {
+		running[j.Workers()]--
+	}
+	// A worker that is busy with a job will be back.
+	return slices.DeleteFunc(jobs, func(j *job) bool { return running[j.Workers()] > 0 })
+}
+
+// track keeps a Queue's pool in reach until sweepPools finds it out of use.
+func (s *Scheduler) track(pool *workerPool) {
+	s.sweeper.noteActivity(s.timer.Now())
+	s.closing.mu.Lock()
+	defer s.closing.mu.Unlock()
+	if s.closing.pools == nil {
+		s.closing.pools = make(map[*workerPool]bool)
+	}
+	s.closing.pools[pool] = true
+	pool.Advance(s.phase())
+}
+
+func (s *Scheduler) pools() []*workerPool {
+	s.closing.mu.Lock()
+	defer s.closing.mu.Unlock()
+	return slices.Collect(maps.Keys(s.closing.pools))
+}
+
+func (s *Scheduler) sweepPools() {
+	for _, pool := range s.pools() {
+		pool.Sweep()
+		s.closing.mu.Lock()
+		if pool.Retire() {
+			delete(s.closing.pools, pool)
+		}
+		s.closing.mu.Unlock()
+	}
 }

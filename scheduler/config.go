@@ -10,6 +10,7 @@ import (
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
 )
@@ -159,8 +160,6 @@ func (c *Config) validate() error {
 		}
 	}
 	switch {
-	case !isTokenCount(c.DefaultMaxOutput):
-		return badTokenCount("Config.DefaultMaxOutput", c.DefaultMaxOutput)
 	case c.PlanTTL != 0 && c.PlanTTL < time.Millisecond:
 		return fmt.Errorf("Config.PlanTTL is %v; the least is 1ms", c.PlanTTL)
 	case c.Retry.Attempts > maxAttempts:
@@ -172,7 +171,7 @@ func (c *Config) validate() error {
 	case c.ProviderBreaker.Clock != nil || c.ProviderBreaker.OnChange != nil:
 		return errBreakerWiring("ProviderBreaker")
 	}
-	return nil
+	return usage.CheckTokens("Config.DefaultMaxOutput", c.DefaultMaxOutput)
 }
 
 func errBreakerWiring(field string) error {

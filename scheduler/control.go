@@ -1,72 +1,151 @@
 package scheduler
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/tenant"
+)
+
+// pin returns the named tenant, which stays until it is unpinned.
+func (s *Scheduler) pin(name string) (*tenant.Tenant, error) {
+	if err := (&Call{Tenant: name}).Validate(); err != nil {
+		return nil, err
+	}
+	now := s.timer.CatchUp()
+	s.sweeper.noteActivity(now)
+	t, err := s.tenants.Pin(name, now)
+	return t, explain(err, name, nil)
+}
+
+// known returns the named tenant if it is remembered, and otherwise nil.
+func (s *Scheduler) known(name string) *tenant.Tenant {
+	s.timer.CatchUp()
+	return s.tenants.Get(name)
+}
 
 // PauseTenant keeps the tenant's batch jobs from starting until ResumeTenant.
 // Jobs are still accepted and can expire; interactive calls are not affected.
 // The pause is in this process only.
 func (s *Scheduler) PauseTenant(tenant string) error {
-	if err := (&Call{Tenant: tenant}).Validate(); err != nil {
+	t, err := s.pin(tenant)
+	if err != nil {
 		return err
 	}
-	s.lock()
-	defer s.unlock()
-	t, refusal := s.pinTenantLocked(tenant)
-	if refusal != nil {
-		return refusal
-	}
-	t.pins--
-	if !t.paused {
-		t.paused = true
-		s.emitLocked(context.Background(), Event{Kind: EventTenantPaused, Tenant: t.name})
+	defer t.Unpin()
+	if t.Pause() {
+		s.emit(context.Background(), Event{Kind: EventTenantPaused, Tenant: t.Name()})
 	}
 	return nil
 }
 
 // ResumeTenant undoes PauseTenant.
 func (s *Scheduler) ResumeTenant(tenant string) {
-	s.lock()
-	defer s.unlock()
-	if t := s.tenants.Get(tenant); t != nil && t.paused {
-		t.paused = false
-		s.emitLocked(context.Background(), Event{Kind: EventTenantResumed, Tenant: t.name})
-		s.unparkLocked(t)
+	if t := s.known(tenant); t != nil && t.Resume() {
+		s.emit(context.Background(), Event{Kind: EventTenantResumed, Tenant: t.Name()})
 	}
 }
 
 // CancelQueued empties the tenant's queue: each of its waiting batch calls ends
 // with ErrCancelled. It returns how many there were.
 func (s *Scheduler) CancelQueued(tenant string) int {
-	s.lock()
-	defer s.unlock()
+	s.timer.Drain()
 	t := s.tenants.Get(tenant)
-	if t == nil || t.backlog == nil {
+	if t == nil {
 		return 0
 	}
-	jobs := t.backlog.appendJobs(nil, func(j *job) bool { return j.priority == Batch })
-	for _, j := range jobs {
-		s.endLocked(j, j.refusal(ReasonCancelled, 0, nil))
-	}
-	return len(jobs)
+	return len(s.withdraw(byCancel, waitingJobs((*job).isBatch, t)...))
 }
 
 // ResetTenantBreaker closes the tenant's breaker.
 func (s *Scheduler) ResetTenantBreaker(tenant string) {
-	s.lock()
-	defer s.unlock()
-	s.breakers.Reset(tenant)
-	if t := s.tenants.Get(tenant); t != nil {
-		s.unparkLocked(t)
-	}
+	s.timer.CatchUp()
+	s.tenants.ResetBreaker(tenant)
 }
 
 // ResetProviderBreaker closes the route's breaker, as after an outage or a
 // top-up of credit.
 func (s *Scheduler) ResetProviderBreaker(route string) {
-	s.lock()
-	defer s.unlock()
-	if r := s.routes.live[route]; r != nil {
-		r.breaker.Reset()
-		s.touchLocked(r)
+	now := s.timer.CatchUp()
+	if r := s.routes.Get(route); r != nil {
+		news := r.ResetBreaker(now)
+		r.Serve(now)
+		s.emitNews(context.Background(), r, news)
 	}
+}
+
+// SetRoute adds a route or replaces its configuration, at once. What the route
+// has learned is kept, and so are the jobs that wait on it.
+func (s *Scheduler) SetRoute(name string, config Route) error {
+	if err := s.setRoute(name, config); err != nil {
+		return fmt.Errorf("scheduler: route %q: %w", name, err)
+	}
+	return nil
+}
+
+func (s *Scheduler) setRoute(name string, config Route) error {
+	if name == "" || len(name) > maxNameBytes {
+		return fmt.Errorf("the name must be 1 to %d bytes long", maxNameBytes)
+	}
+	now := s.timer.CatchUp()
+	r, err := s.routes.Set(name, route.Settings(config))
+	r.Serve(now)
+	return err
+}
+
+// SetReserve changes Config.Reserve, at once.
+func (s *Scheduler) SetReserve(reserve float64) error {
+	now := s.timer.CatchUp()
+	if err := s.routes.SetReserve(reserve); err != nil {
+		return fmt.Errorf("scheduler: %w", err)
+	}
+	for _, r := range s.routes.All() {
+		r.Serve(now)
+	}
+	return nil
+}
+
+// Plan returns a copy of the plan that the tenant's calls get now, from the
+// cache if it is fresh.
+func (s *Scheduler) Plan(ctx context.Context, tenant string) (Plan, error) {
+	t, err := s.pin(tenant)
+	if err != nil {
+		return Plan{}, err
+	}
+	defer t.Unpin()
+	_, err = t.AwaitPlan(ctx, s.timer.Now())
+	return Plan(*t.Plan()).clone(), explain(err, tenant, nil)
+}
+
+// Reload loads the tenant's plan now. When it returns nil, the new plan applies
+// to new calls and waiting jobs alike, though those keep their place on a route
+// and their deadline. After an error the last good plan stands.
+func (s *Scheduler) Reload(ctx context.Context, tenant string) error {
+	if t := s.known(tenant); t != nil {
+		return t.Reload(ctx)
+	}
+	return nil
+}
+
+// ReloadAll outdates every cached plan, without waiting. Tenants with waiting
+// jobs are loaded in the background, a few at a time, and the others by their next call.
+func (s *Scheduler) ReloadAll() { s.tenants.ReloadAll(s.timer.CatchUp()) }
+
+func (s *Scheduler) loadPlan(ctx context.Context, name string) (*tenant.Plan, error) {
+	plan, err := s.cfg.Plan(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return new(tenant.Plan(plan.clone())), plan.Validate()
+}
+
+// clone returns a copy that shares nothing with p.
+func (p Plan) clone() Plan {
+	p.Budgets = slices.Clone(p.Budgets)
+	for i := range p.Budgets {
+		p.Budgets[i].AlertAt = slices.Clone(p.Budgets[i].AlertAt)
+	}
+	return p
 }

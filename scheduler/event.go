@@ -3,13 +3,11 @@ package scheduler
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/rescue"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -101,59 +99,7 @@ func JoinHooks(hooks ...func(context.Context, Event)) func(context.Context, Even
 	}
 	return func(ctx context.Context, e Event) {
 		for _, hook := range hooks {
-			shield(func() { hook(ctx, e) })
+			rescue.Hook(func() { hook(ctx, e) })
 		}
 	}
-}
-
-// emitLocked reports an event once the lock is released.
-func (s *Scheduler) emitLocked(ctx context.Context, e Event) {
-	if s.cfg.OnEvent != nil {
-		s.emitLaterLocked(ctx, e)
-	}
-}
-
-// emitLaterLocked is apart so that an event nobody hears never reaches the heap.
-//
-//go:noinline
-func (s *Scheduler) emitLaterLocked(ctx context.Context, e Event) {
-	e.Time = s.step.Now()
-	s.afterUnlock(func() { s.cfg.OnEvent(ctx, e) })
-}
-
-// emitCallLocked reports an event about one call.
-func (s *Scheduler) emitCallLocked(j *job, e Event) {
-	if s.cfg.OnEvent != nil {
-		j.describe(&e)
-		s.emitLaterLocked(j.owner.context(), e)
-	}
-}
-
-// emit reports an event at once. No lock may be held.
-func (s *Scheduler) emit(ctx context.Context, e Event) {
-	if s.cfg.OnEvent != nil {
-		e.Time = s.cfg.Clock.Now()
-		shield(func() { s.cfg.OnEvent(ctx, e) })
-	}
-}
-
-// shield runs a hook. The hook may be on another call's goroutine, so its panic
-// is logged and goes no further.
-func shield(hook func()) {
-	defer func() {
-		if value := recover(); value != nil {
-			slog.Error("scheduler: a hook panicked", "panic", value, "stack", string(debug.Stack()))
-		}
-	}()
-	hook()
-}
-
-// catch turns a panic in fn into an error that matches ErrPanic.
-func catch(fn func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("%w: %v\n%s", ErrPanic, value, debug.Stack())
-		}
-	}()
-	return fn()
 }

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/rescue"
 )
 
 var (
@@ -12,7 +15,7 @@ var (
 	// passed. It matches context.DeadlineExceeded too.
 	ErrTimeout = fmt.Errorf("scheduler: tenant's timeout passed: %w", context.DeadlineExceeded)
 	// ErrPanic matches the error for a function of yours that panicked.
-	ErrPanic = errors.New("scheduler: panic")
+	ErrPanic = rescue.ErrPanic
 )
 
 // Failure is the provider's "no". Put one in the error for Permit.Done, or in
@@ -68,6 +71,21 @@ const (
 // String returns a name in snake case, fit for a metric label.
 func (c Class) String() string {
 	return nameOf([]string{"unknown", "rate_limit", "billing", "too_large", "outage", "credentials", "caller", "cancelled"}, c)
+}
+
+// Classify is the default classifier. It goes by the *Failure in err, if there
+// is one, and otherwise knows network and context errors.
+//
+// A Failure is classed by its code, then by its status. The message is read only
+// where a provider gives two kinds of failure the same code and status.
+func Classify(err error) Class {
+	if reply, ok := errors.AsType[*Failure](err); ok && reply != nil {
+		return Class(failure.Reply(*reply).Class())
+	}
+	if _, ok := errors.AsType[*Refusal](err); ok {
+		return ClassCancelled
+	}
+	return Class(failure.OfError(err))
 }
 
 // NoRetry marks an error so that Do and Queue.Work neither retry the call nor

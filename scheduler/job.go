@@ -4,50 +4,40 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"sync"
 	"time"
 
-	"github.com/llmsched/llmsched/fairqueue"
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/tenant"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
 )
 
-type jobState uint8
+// interactiveWait is the deadline of an interactive call that sets none.
+const interactiveWait = 2 * time.Second
 
-const (
-	jobOutside  jobState = iota // between two states, within one step
-	jobQueued                   // in a route's fair queue
-	jobChecking                 // waiting for a store
-	jobResting                  // waiting to be retried
-	jobRunning                  // its permit is out
-	jobEnded
-)
-
-// owner is whoever hears how a job's wait ends: a blocked caller or a Queue.
+// owner is whoever hears how a job's wait ends: a caller or a Queue.
 type owner interface {
-	// context returns the call's context.
-	context() context.Context
-	// newPermit returns a zero Permit.
-	newPermit() *Permit
-	// pendingLocked says that one of the next two will be called in a later step.
-	pendingLocked()
-	startedLocked(*Permit)
-	endedLocked(error)
+	// workers returns those who must take the job, or nil.
+	workers() route.Workers
+	accepted()
+	// mayWait comes before the job first waits, on the goroutine that submitted it.
+	mayWait()
+	// resume takes the job's next step. Another call's goroutine asks, and must
+	// not be held up by it.
+	resume(step)
+	// deliver runs the hooks of a job that has been dropped. If urgent is set, the
+	// goroutine that asks has dropped it on purpose, and can wait for them.
+	deliver(hooks func(), urgent bool)
+	// hear is given the outcome of a wait. It may run a user's code.
+	hear(*Permit, error)
+	// ended follows accepted.
+	ended()
 }
 
-// course says whose a job is and where it is going. Once it has a route it is
-// replaced rather than changed, so like jobs in a Queue can share one, and a
-// permit can read its own without the lock.
-type course struct {
-	tenant   *tenant
-	crew     *crew // the workers that must take the job; nil for a caller that waits
-	route    *route
-	model    string
-	priority Priority
-	// vetted holds the tenant's side for a caller that was vetted before its turn.
-	// Such a course is never shared.
-	vetted *Permit
-}
+// step moves a job on, with the results that lifecycle.go describes.
+type step func(context.Context, *job) (*Permit, error)
 
 // deadlineKind says where a job's deadline came from.
 type deadlineKind uint8
@@ -58,116 +48,161 @@ const (
 	deadlineContext
 )
 
-// job is an accepted call, through all of its attempts. There is one for each
-// queued call, and it just fills a size class: what few calls need goes in rare.
+// job is an accepted call, through all of its attempts. One goroutine at a time
+// has it: the one that submitted it, then whichever takes it out of a queue or
+// ends its attempt. Only that one changes it.
 type job struct {
-	*course
+	s      *Scheduler
+	owner  owner
+	ctx    context.Context
+	tenant *tenant.Tenant
+	waiter tenant.Waiter
+	entry  route.Entry
+	permit *Permit // for the attempt that is being prepared
 
-	owner         owner
-	rare          *rareFields
-	input, output int64
-	since         timeline.Instant // when this attempt began to wait
-	deadline      timeline.Instant
-	ticket        fairqueue.Ticket[*job]
-	older, newer  *job // in the tenant's backlog
+	// mu lets others read what follows and entry.Deadline, and withdraw the job.
+	// No other lock is taken under it.
+	mu    sync.Mutex
+	model string
+	route *route.Route
+	since timeline.Instant // when this attempt began to wait
+	rare  *rareFields
 
-	state     jobState
-	due       deadlineKind
-	listed    bool  // in the tenant's backlog
-	overruled bool  // shadow mode has set a refusal aside
-	attempts  uint8 // on the current target
-	permits   uint8 // on all targets
-	target    uint8 // index of the current target
-	spent     uint8 // how many targets the job has given up on
+	attempts int32 // on the current target
+	permits  int32 // on all targets
+	target   int32 // index of the current target
+	spent    int32 // how many targets the job has given up on
+
+	waiting, over bool
+	withdrawn     withdrawal
+	deadlineKind  deadlineKind
+	overruled     bool // shadow mode has set a refusal aside in this attempt
 }
 
+// rareFields are those that most of a long queue can do without.
 type rareFields struct {
-	ctx     context.Context // of a queued job, when a hook wants it
 	tags    map[string]string
 	targets []Target // the call's own, then its fallbacks
-	rest    alarm
+	backoff *backoff // while the job waits to be retried
 }
 
-func (j *job) init(o owner, call *Call, defaultOutput int64) {
-	j.owner, j.model, j.priority, j.input = o, call.Model, call.Priority, call.Input
+// describe copies what the job needs of a valid call.
+func (j *job) describe(call *Call) {
+	j.model, j.entry.Waiter, j.entry.Input = call.Model, j, call.Input
+	if call.Priority == Batch {
+		j.entry.Priority = throttle.Batch
+	}
 	if !call.NoOutput {
-		j.output = cmp.Or(call.MaxOutput, defaultOutput)
+		j.entry.Output = cmp.Or(call.MaxOutput, j.s.cfg.DefaultMaxOutput)
 	}
-	if len(call.Tags) > 0 {
-		j.needRare().tags = maps.Clone(call.Tags)
-	}
-	if call.Route != "" || len(call.Fallbacks) > 0 {
-		targets := append(make([]Target, 0, 1+len(call.Fallbacks)), Target{Model: call.Model, Route: call.Route})
-		for _, fallback := range call.Fallbacks {
-			targets = append(targets, Target{Model: cmp.Or(fallback.Model, call.Model), Route: fallback.Route})
-		}
-		j.needRare().targets = targets
-	}
-}
-
-func (j *job) steer(r *route, model string) {
-	if j.route == r && j.model == model {
+	fallbacks := j.s.fallbacksOf(call)
+	if len(call.Tags) == 0 && call.Route == "" && len(fallbacks) == 0 {
 		return
 	}
-	if j.route != nil {
-		j.course = new(*j.course)
+	j.rare = &rareFields{targets: append(make([]Target, 0, 1+len(fallbacks)), Target{Model: call.Model, Route: call.Route})}
+	for _, fallback := range fallbacks {
+		j.rare.targets = append(j.rare.targets, Target{Model: cmp.Or(fallback.Model, call.Model), Route: fallback.Route})
 	}
-	j.route, j.model = r, model
+	if len(call.Tags) > 0 {
+		j.rare.tags = maps.Clone(call.Tags)
+	}
 }
 
-func (j *job) needRare() *rareFields {
-	if j.rare == nil {
-		j.rare = new(rareFields)
+func (j *job) isBatch() bool { return j.entry.Priority == throttle.Batch }
+
+func (j *job) priority() Priority {
+	if j.isBatch() {
+		return Batch
 	}
-	return j.rare
+	return Interactive
 }
 
-func (j *job) targetCount() uint8 {
-	if j.rare == nil {
-		return 1
-	}
-	return uint8(max(len(j.rare.targets), 1))
+// left returns the time until the job's deadline.
+func (j *job) left(now timeline.Instant) time.Duration { return j.entry.Deadline.Sub(now) }
+
+func (j *job) estimate() spendcap.Usage {
+	return spendcap.Usage{Input: j.entry.Input, Output: j.entry.Output}
 }
 
-// targetAt returns a target. The tenant's pin applies to the call's own target
-// only, or no fallback could leave a pinned route that is down.
-func (j *job) targetAt(index uint8) Target {
-	target := Target{Model: j.model}
-	if j.rare != nil && j.rare.targets != nil {
-		target = j.rare.targets[index]
+func (j *job) claim(now timeline.Instant) tenant.Claim {
+	c := tenant.Claim{Model: j.model, Route: j.route.Name(), Estimate: j.estimate(), Batch: j.isBatch(), Retry: j.permits > 0}
+	if j.rare != nil {
+		c.Tags = j.rare.tags
 	}
-	if index == 0 && target.Route == "" {
-		target.Route = j.tenant.currentPlan().Route
+	if !c.Batch {
+		c.Wait = j.left(now)
 	}
-	return target
+	return c
 }
 
-func (j *job) hasFallback() bool { return j.targetCount()-j.spent > 1 }
-
-func (j *job) tokens() int64 { return j.input + j.output }
-
-func (j *job) estimate() spendcap.Usage { return spendcap.Usage{Input: j.input, Output: j.output} }
-
-func (j *job) throttleCall() throttle.Call {
-	call := throttle.Call{Priority: throttle.Interactive, Input: j.input, MaxOutput: j.output}
-	if j.priority == Batch {
-		call.Priority = throttle.Batch
+// preparePermit returns the permit of the attempt that has yet to start.
+func (j *job) preparePermit() *Permit {
+	if j.permit == nil {
+		j.permit = &Permit{job: j, parent: j.ctx}
 	}
-	return call
+	return j.permit
 }
 
-func (j *job) routeName() string {
-	if j.route == nil {
-		return ""
+// advance takes a step on a goroutine that is the job's own, and tells its owner
+// if that ends the wait.
+func (j *job) advance(ctx context.Context, next step) {
+	if p, err := next(ctx, j); err != nil {
+		j.fail(ctx, err)
+	} else if p != nil {
+		j.owner.hear(p, nil)
 	}
-	return j.route.name
 }
 
-func (j *job) refusal(reason Reason, retryAfter time.Duration, cause error) *Refusal {
-	return &Refusal{Tenant: j.tenant.name, Route: j.routeName(), Reason: reason, RetryAfter: retryAfter, Cause: cause}
+// fail ends a job that will not run again, and tells its owner why.
+func (j *job) fail(ctx context.Context, err error) {
+	err = j.giveUp(ctx, err)
+	tell(ctx, func() {
+		defer j.end()
+		j.owner.hear(nil, err)
+	})
 }
 
-func (j *job) describe(e *Event) {
-	e.Tenant, e.Model, e.Route = j.tenant.name, j.model, cmp.Or(e.Route, j.routeName())
-	e.Priority, e.Attempt, e.Estimate = j.priority, int(j.permits), j.estimate()
+// giveUp gives back all that a job holds, and reports why. It returns the error
+// as the user is to see it.
+func (j *job) giveUp(ctx context.Context, err error) error {
+	now, p := j.s.timer.Now(), j.permit
+	err, j.permit = explain(err, j.tenant.Name(), j.route), nil
+	j.mu.Lock()
+	j.waiting = false
+	j.mu.Unlock()
+	if p != nil {
+		p.hold.Abandon(j.ctx, false)
+		p.seat.Cancel(now)
+	}
+	e, exit := endEvent(err), tenant.Ended
+	if e.Reason == ReasonExpired {
+		exit = tenant.Expired
+	}
+	if e.Kind == EventRefused {
+		j.s.tenants.Ledger.CountRefusal(j.tenant.Name())
+	}
+	if j.tenant.Leave(&j.waiter, exit, now); p != nil {
+		p.seat.Route().Serve(now)
+	}
+	e.Wait = now.Sub(j.since)
+	j.emit(ctx, e)
+	return err
+}
+
+// end forgets a job whose end has been reported.
+func (j *job) end() { j.endAt(j.s.timer.Now()) }
+
+func (j *job) endAt(now timeline.Instant) {
+	j.mu.Lock()
+	j.over = true
+	j.mu.Unlock()
+	j.owner.ended()
+	j.tenant.End(now)
+	j.s.noteProgress()
+}
+
+func (j *job) isOver() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.over
 }

@@ -2,28 +2,19 @@ package scheduler
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/llmsched/llmsched/admission"
-	"github.com/llmsched/llmsched/breaker"
-	"github.com/llmsched/llmsched/fairqueue"
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/tenant"
 	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/internal/usage"
+	"github.com/llmsched/llmsched/internal/workers"
 	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/spendcap"
-	"github.com/llmsched/llmsched/throttle"
-)
-
-type permitState uint8
-
-const (
-	permitPending permitState = iota // being prepared; no caller has seen it
-	permitOpen
-	permitLapsed // timed out, and charged provisionally
-	permitOver
 )
 
 // Permit allows one attempt of one call. End it with Done or Cancel.
@@ -32,80 +23,86 @@ const (
 // slot is free and its estimate is charged; a later Done or Cancel replaces that
 // charge. Its methods are safe for concurrent use.
 type Permit struct {
-	s       *Scheduler
-	job     *job
-	course  *course
-	parent  context.Context
+	job           *job
+	parent        context.Context
+	model         string
+	attempt       int
+	started, ends timeline.Instant
+	wait          time.Duration
+
+	hold  tenant.Hold
+	lease tenant.Lease
+	seat  route.Seat
+	turn  workers.Turn[*route.Route]
+	hooks deferredHooks // of Done or Cancel
+
+	usage   usage.Sum
 	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"
+	ctx     atomic.Pointer[permitContext]
 
-	// The rest is guarded by s.mu.
-	tenantBreaker   breaker.Hold
-	providerBreaker breaker.Hold
-	ceilings        admission.Hold
-	money           spendcap.Hold
-	quota           throttle.Hold
-	turn            fairqueue.Hold[*job]
+	mu     sync.Mutex
+	status permitStatus
+}
 
-	lease   alarm
-	started timeline.Instant
-	wait    time.Duration
-	ctx     *permitContext
-	lapsing chan struct{} // closed when the stores have the provisional charge
-	usage   spendcap.Usage
-	err     error // of a bad report, or of settling
-	status  int16
-	hint    time.Duration // the retry time that the throttle was given
+type permitState uint8
 
-	state       permitState
-	attempt     uint8
-	occupying   bool
-	hasAccounts bool
-	reported    bool
-	estimated   bool
-	kept        bool
-	timedOut    bool
+const (
+	permitOpen   permitState = iota
+	permitLapsed             // timed out, and charged provisionally
+	permitOver
+)
+
+type permitStatus struct {
+	state  permitState
+	kept   bool
+	http   int           // the provider's status, if known
+	lapsed chan struct{} // made at the timeout, and closed once that has been charged
+	err    error         // of a bad report, or of settling
 }
 
 // Tenant returns the call's tenant.
-func (p *Permit) Tenant() string { return p.course.tenant.name }
+func (p *Permit) Tenant() string { return p.job.tenant.Name() }
 
 // Model returns the model to call, which is a fallback's if the call has moved.
-func (p *Permit) Model() string { return p.course.model }
+func (p *Permit) Model() string { return p.model }
 
 // Route returns the name of the route whose quota the call uses.
-func (p *Permit) Route() string { return p.course.route.name }
+func (p *Permit) Route() string { return p.seat.Route().Name() }
 
 // Attempt returns 1 for a call's first permit, 2 for its second, and so on.
-func (p *Permit) Attempt() int { return int(p.attempt) }
+func (p *Permit) Attempt() int { return p.attempt }
 
 // Observe passes on the provider's status and headers, from which the route
 // learns its quota. It is optional; call it as soon as the headers arrive.
 func (p *Permit) Observe(status int, h http.Header) {
-	s := p.s
+	s := p.job.s
 	snapshot := quota.Parse(h, s.cfg.Clock.Now())
 	// What the failure is has to be known first: see ObserveFailure.
-	failure := p.failure.Load()
+	refused := p.failure.Load()
 	if status < http.StatusBadRequest {
-		failure = nil
-	} else if failure == nil || failure.Status != status {
-		failure = &Failure{Status: status}
+		refused = nil
+	} else if refused == nil || refused.Status != status {
+		refused = &Failure{Status: status}
 	}
 	told := status
-	if failure != nil {
-		merged := *failure
+	if refused != nil {
+		merged := *refused
 		merged.RetryAfter = max(merged.RetryAfter, snapshot.RetryAfter)
-		failure, snapshot.RetryAfter = &merged, merged.RetryAfter
-		told = statusForThrottle(status, s.classify(failure))
+		refused, snapshot.RetryAfter = &merged, merged.RetryAfter
+		told = failure.Class(s.classify(refused)).ThrottleStatus(status)
 	}
-	p.failure.Store(failure)
+	p.failure.Store(refused)
 
-	s.lock()
-	defer s.unlock()
-	p.status = clampStatus(status)
-	if p.state == permitOpen {
-		s.observeLocked(p, told, snapshot)
-	}
+	now := p.catchUp()
+	p.mu.Lock()
+	p.status.http = clampStatus(status)
+	p.mu.Unlock()
+	news := p.seat.Observe(told, snapshot, now)
+	p.seat.Route().Serve(now)
+	s.announce(p.parent, p.seat.Route(), news)
 }
+
+func clampStatus(status int) int { return min(max(status, 0), 999) }
 
 // ObserveFailure passes on the provider's "no" as read from the body of its
 // reply. It then stands in for an error of Done that holds no *Failure, such as
@@ -113,92 +110,131 @@ func (p *Permit) Observe(status int, h http.Header) {
 // about billing or size pauses nothing.
 func (p *Permit) ObserveFailure(f Failure) { p.failure.Store(&f) }
 
-// Report states the call's usage so far. It is cumulative: the last report
-// stands. A call with no report is charged its estimate, and marked so.
-func (p *Permit) Report(usage spendcap.Usage) {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	if p.state != permitOver {
-		p.usage, p.reported, p.estimated, p.err = usage, true, false, validateUsage(usage)
-	}
-}
+// Report states the call's usage so far. It is cumulative: it replaces all that was
+// reported, added or metered before it. A call with no report is charged its
+// estimate, and marked so.
+func (p *Permit) Report(usage spendcap.Usage) { p.usage.Report(usage) }
 
 // Add adds to what has been reported, for a permit that covers several requests.
 // If estimated is true, the call's charge is marked as an estimate.
-func (p *Permit) Add(usage spendcap.Usage, estimated bool) {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	if p.state == permitOver || p.err != nil {
-		return
-	}
-	p.usage.Input += usage.Input
-	p.usage.CacheRead += usage.CacheRead
-	p.usage.CacheWrite += usage.CacheWrite
-	p.usage.Output += usage.Output
-	p.reported, p.estimated = true, p.estimated || estimated
-	if p.err = validateUsage(usage); p.err == nil {
-		p.err = validateUsage(p.usage)
-	}
-}
+func (p *Permit) Add(usage spendcap.Usage, estimated bool) { p.usage.Add(usage, estimated) }
 
 // Usage returns what has been reported so far, and false if nothing valid has.
 func (p *Permit) Usage() (spendcap.Usage, bool) {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	return p.usage, p.reported && !errors.Is(p.err, ErrInvalidUsage)
+	total := p.usage.Total()
+	return total.Usage, total.Known
 }
 
 // ErrInvalidUsage matches the error of Done after a report with an impossible
 // count. The call is charged its estimate.
-var ErrInvalidUsage = errors.New("scheduler: invalid usage")
-
-func validateUsage(u spendcap.Usage) error {
-	for i, count := range [...]int64{u.Input, u.CacheRead, u.CacheWrite, u.Output} {
-		if !isTokenCount(count) {
-			field := [...]string{"Input", "CacheRead", "CacheWrite", "Output"}[i]
-			return fmt.Errorf("%w: %w", ErrInvalidUsage, badTokenCount("Usage."+field, count))
-		}
-	}
-	return nil
-}
+var ErrInvalidUsage = usage.ErrInvalid
 
 // Keep leaves the permit open when the function that was given it by Do or
 // Queue.Work returns nil, as for a stream that outlives the function. You must
 // then call Done, and there is no retry.
 func (p *Permit) Keep() {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	p.kept = true
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.status.kept = true
 }
 
-// Done ends a call that was sent: err is its error, or nil. The reported usage
-// replaces the estimate everywhere. A call that the provider refused, or that
-// could not connect, costs 0 unless usage was reported.
-//
-// A nil result means that the charge is stored. After a store's failure it is
-// kept in memory and written when the store returns. The first of Done and
-// Cancel wins, and later ones do nothing.
-func (p *Permit) Done(err error) error {
-	_, err = p.finish(err, false)
+// Cancel ends a call that was never sent, at no cost. It does nothing after Done,
+// so it can be deferred. If usage has been reported or a success observed, the
+// call was sent after all, and Cancel is Done with context.Canceled.
+func (p *Permit) Cancel() {
+	total, status := p.usage.Total(), p.currentStatus()
+	if total.Usage != (spendcap.Usage{}) || status.accepted() {
+		_ = p.Done(context.Canceled) // a store's failure is reported through OnEvent
+		return
+	}
+	now := p.catchUp()
+	was := p.close(false)
+	if was.state == permitOver {
+		return
+	}
+	p.usage.Close()
+	hooks := p.deferHooks()
+	if was.state == permitOpen {
+		p.job.tenant.EndLease(&p.lease)
+		p.turn.Cancel()
+		p.seat.Cancel(now)
+	}
+	p.job.emit(hooks, Event{Kind: EventCancelled, Wait: p.wait})
+	p.endHold(was, now, func() { p.hold.Cancel(hooks) })
+	p.conclude(was, true, now)
+}
+
+func (s permitStatus) accepted() bool { return 0 < s.http && s.http < http.StatusBadRequest }
+
+func (p *Permit) currentStatus() permitStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.status
+}
+
+// catchUp applies what has come due, which surely includes the end of this lease.
+func (p *Permit) catchUp() timeline.Instant {
+	timer := p.job.s.timer
+	now := timer.CatchUp()
+	if now >= p.ends && p.currentStatus().state == permitOpen {
+		return timer.Drain()
+	}
+	return now
+}
+
+// close marks the permit as over, and returns how it stood. Whoever finds it not yet
+// over must end it. With unlessKept, a kept permit stays as it is, and seems over.
+func (p *Permit) close(unlessKept bool) permitStatus {
+	p.mu.Lock()
+	was := p.status
+	if unlessKept && was.kept {
+		was.state = permitOver
+	} else {
+		p.status.state = permitOver
+	}
+	p.mu.Unlock()
+	p.endContext()
+	return was
+}
+
+func (p *Permit) noteError(err error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.status.err = err
 	return err
 }
 
-// Cancel ends a call that was never sent, at no cost. It does nothing after
-// Done, so it can be deferred.
-func (p *Permit) Cancel() {
-	s := p.s
-	s.lock()
-	defer s.unlock()
-	if p.state == permitOver {
+func (p *Permit) deferHooks() *deferredHooks {
+	p.hooks.Context = p.parent
+	return &p.hooks
+}
+
+// lessee is a Permit with a method that users must not see.
+type lessee Permit
+
+// Lapse ends the lease of a permit that has outlived the tenant's timeout, and its
+// job with it. It implements tenant.Lessee.
+func (l *lessee) Lapse(now timeline.Instant) {
+	p, lapsed := (*Permit)(l), make(chan struct{})
+	p.mu.Lock()
+	open := p.status.state == permitOpen
+	if open {
+		p.status.state, p.status.lapsed = permitLapsed, lapsed
+	}
+	p.mu.Unlock()
+	if !open {
 		return
 	}
-	open := s.closePermitLocked(p)
-	if open {
-		s.giveBackLocked(p)
-	}
-	s.emitCallLocked(p.job, Event{Kind: EventCancelled, Wait: p.wait})
-	s.settleAccountsLocked(p, func() { p.cancelAccounts(p.parent) })
-	if open {
-		s.releaseLocked(p.job)
-	}
+	p.endContext()
+	j, hooks := p.job, &deferredHooks{Context: p.parent}
+	p.vacate(hooks, &verdict{err: ErrTimeout}, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
+	j.emit(hooks, Event{Kind: EventTimedOut, Wait: p.wait, Duration: now.Sub(p.started)})
+	j.s.tenants.Detach(func() {
+		p.hold.Expire(hooks)
+		j.s.tasks.Add(j.tenant.Name(), hooks.run)
+		j.endAt(now)
+		close(lapsed)
+		j.s.tasks.RunElsewhere(j.tenant.Name())
+	})
+	p.seat.Route().Serve(now)
 }

@@ -3,6 +3,8 @@ package scheduler
 import (
 	"context"
 	"errors"
+
+	"github.com/llmsched/llmsched/internal/usage"
 )
 
 // permitContext carries a permit, and ends on the injected clock.
@@ -15,8 +17,11 @@ type permitContext struct {
 type permitKey struct{}
 
 func (c *permitContext) Value(key any) any {
-	if key == (permitKey{}) {
+	switch key {
+	case permitKey{}:
 		return c.permit
+	case usage.Key{}:
+		return &c.permit.usage
 	}
 	return c.Context.Value(key)
 }
@@ -34,45 +39,38 @@ func (c *permitContext) Err() error {
 // given to Acquire, Do, Next or Work, and also ends when the permit does. At the
 // tenant's timeout its cause is ErrTimeout.
 func (p *Permit) Context() context.Context {
-	p.s.lock()
-	ctx := p.ctx
-	p.s.unlock()
-	if ctx != nil {
+	p.catchUp()
+	if ctx := p.ctx.Load(); ctx != nil {
 		return ctx
 	}
-	// The parent may be the user's own type, so it is not called under the lock.
 	made := &permitContext{permit: p}
 	made.Context, made.cancel = context.WithCancelCause(p.parent)
-
-	p.s.mu.Lock()
-	if p.ctx == nil {
-		p.ctx = made
+	if !p.ctx.CompareAndSwap(nil, made) {
+		made.cancel(nil)
 	}
-	ctx = p.ctx
-	cause := p.endCauseLocked()
-	p.s.mu.Unlock()
-	if ctx != made || cause != nil {
-		made.cancel(cause)
-	}
-	return ctx
+	p.endContext()
+	return p.ctx.Load()
 }
 
-// endCauseLocked returns why the permit's context has ended, or nil.
-func (p *Permit) endCauseLocked() error {
-	switch {
-	case p.timedOut && !p.s.cfg.Shadow:
-		return ErrTimeout
-	case p.state == permitOver:
+// endCause returns why the permit's context has ended, or nil.
+func (p *Permit) endCause() error {
+	status := p.currentStatus()
+	if cause := p.job.s.timeoutCause(); status.lapsed != nil && cause != nil {
+		return cause
+	}
+	if status.state == permitOver {
 		return context.Canceled
 	}
 	return nil
 }
 
-// endContextLocked cancels within the step, so that whoever sees the slot free
+// endContext comes before the seat is freed, so that whoever sees the slot free
 // also sees the context ended.
-func (p *Permit) endContextLocked() {
-	if cause := p.endCauseLocked(); p.ctx != nil && cause != nil {
-		p.ctx.cancel(cause)
+func (p *Permit) endContext() {
+	if ctx := p.ctx.Load(); ctx != nil {
+		if cause := p.endCause(); cause != nil {
+			ctx.cancel(cause)
+		}
 	}
 }
 
@@ -80,12 +78,10 @@ func (p *Permit) endContextLocked() {
 // nil if there is none or it has ended.
 func (s *Scheduler) PermitFrom(ctx context.Context) *Permit {
 	p, _ := ctx.Value(permitKey{}).(*Permit)
-	if p == nil || p.s != s {
+	if p == nil || p.job.s != s {
 		return nil
 	}
-	s.lock()
-	defer s.unlock()
-	if p.endCauseLocked() != nil {
+	if p.catchUp(); p.endCause() != nil {
 		return nil
 	}
 	return p

@@ -6,20 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"reflect"
-	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/spendcap"
-)
-
-const (
-	defaultTimeout   = 10 * time.Minute
-	defaultMaxQueued = 10_000
-	defaultBatchWait = time.Hour
-	interactiveWait  = 2 * time.Second
 )
 
 // Plan is what one tenant is entitled to. The zero value is an equal share with
@@ -68,30 +58,6 @@ func (p *Plan) Validate() error {
 	}
 	return nil
 }
-
-// weight returns the weight as the fair queues read it.
-func (p *Plan) weight() float64 {
-	if p.Weight > 0 && !math.IsInf(p.Weight, 1) {
-		return p.Weight
-	}
-	return 1
-}
-
-func (p *Plan) equal(other *Plan) bool { return reflect.DeepEqual(p, other) }
-
-// clone returns a copy that shares nothing with p.
-func (p *Plan) clone() *Plan {
-	c := *p
-	c.Budgets = slices.Clone(p.Budgets)
-	for i := range c.Budgets {
-		c.Budgets[i].AlertAt = slices.Clone(c.Budgets[i].AlertAt)
-	}
-	return &c
-}
-
-func (p *Plan) timeout() time.Duration   { return cmp.Or(p.Timeout, defaultTimeout) }
-func (p *Plan) maxQueued() int           { return cmp.Or(p.MaxQueued, defaultMaxQueued) }
-func (p *Plan) batchWait() time.Duration { return cmp.Or(p.MaxWait, defaultBatchWait) }
 
 type planJSON struct {
 	Weight    float64           `json:"weight,omitempty"`

@@ -6,6 +6,9 @@ import (
 	"log/slog"
 
 	"github.com/llmsched/llmsched/fairqueue"
+	"github.com/llmsched/llmsched/internal/rescue"
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/workers"
 )
 
 // ErrNoJob is TryNext's error when no job can start now.
@@ -15,7 +18,13 @@ var ErrNoJob = errors.New("scheduler: no job can start now")
 // turn comes. It needs no goroutine per job, and shares its turns with Acquire
 // and with the scheduler's other queues. A job takes its quota, money and lease
 // only as it is handed to a worker. Jobs are kept in memory.
-type Queue[T any] struct{ crew crew }
+type Queue[T any] struct {
+	s      *Scheduler
+	pool   *workerPool
+	onDrop func(T, error) // may be nil
+}
+
+type workerPool = workers.Pool[*route.Route, route.Decision]
 
 // QueueOption configures a Queue.
 type QueueOption[T any] func(*Queue[T])
@@ -27,23 +36,20 @@ type QueueOption[T any] func(*Queue[T])
 func OnDrop[T any](report func(value T, err error)) QueueOption[T] {
 	return func(q *Queue[T]) {
 		if report != nil {
-			q.crew.onDrop = func(o owner, err error) { report(valueOf[T](o), err) }
+			q.onDrop = report
 		}
 	}
 }
 
 // NewQueue returns an empty Queue.
 func NewQueue[T any](s *Scheduler, options ...QueueOption[T]) *Queue[T] {
-	q := new(Queue[T])
+	q := &Queue[T]{s: s}
 	for _, option := range options {
 		if option != nil {
 			option(q)
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastLane++
-	q.crew.s, q.crew.lane = s, fairqueue.Lane(s.lastLane)
+	q.pool = workers.New[*route.Route, route.Decision](fairqueue.Lane(s.lastLane.Add(1)), s.cfg.Clock, func() { s.track(q.pool) })
 	return q
 }
 
@@ -57,32 +63,24 @@ func (q *Queue[T]) Enqueue(ctx context.Context, call Call, value T) error {
 
 // Submit is Enqueue for a job that you may want to cancel.
 func (q *Queue[T]) Submit(ctx context.Context, call Call, value T) (Ticket, error) {
-	s, it := q.crew.s, &item[T]{value: value, job: job{course: &course{crew: &q.crew}}}
-	if s.cfg.OnEvent != nil || s.remote {
-		it.needRare().ctx = context.WithoutCancel(ctx)
+	it := &item[T]{value: value, queue: q}
+	it.s, it.owner, it.ctx = q.s, it, context.Background()
+	if q.s.cfg.OnEvent != nil || q.s.tenants.HasStore() {
+		it.ctx = context.WithoutCancel(ctx)
 	}
 	call.Priority = Batch
-	if err := s.submit(ctx, &it.job, it, &call); err != nil {
+	if _, err := it.submit(ctx, &call); err != nil {
 		return Ticket{}, err
 	}
-	return Ticket{s: s, job: &it.job, tenant: call.Tenant}, nil
+	return Ticket{job: &it.job}, nil
 }
 
 // Ticket identifies a job in a Queue. The zero Ticket identifies none.
-type Ticket struct {
-	s      *Scheduler
-	job    *job
-	tenant string
-}
+type Ticket struct{ job *job }
 
 // Cancel withdraws the job and reports it to OnDrop. It returns false if the job
 // is running or has ended.
-func (t Ticket) Cancel() bool {
-	if t.job == nil {
-		return false
-	}
-	return t.s.withdraw(t.job, &Refusal{Tenant: t.tenant, Reason: ReasonCancelled})
-}
+func (t Ticket) Cancel() bool { return t.job != nil && len(t.job.s.withdraw(byCancel, t.job)) > 0 }
 
 // Next waits for the job whose turn it is, and returns its value and its permit,
 // which the caller must end. There is no retry. Once the scheduler is closed and
@@ -93,11 +91,65 @@ func (q *Queue[T]) Next(ctx context.Context) (T, *Permit, error) { return q.take
 // ErrNoJob. It does wait for a store.
 func (q *Queue[T]) TryNext(ctx context.Context) (T, *Permit, error) { return q.take(ctx, true) }
 
-func (q *Queue[T]) take(ctx context.Context, impatient bool) (value T, p *Permit, err error) {
-	if p, err = q.crew.take(ctx, impatient); err != nil {
-		return value, nil, err
+// maxDrops is how many dropped jobs a worker reports itself, before it leaves that to the background.
+const maxDrops = 8
+
+func (q *Queue[T]) take(ctx context.Context, impatient bool) (value T, _ *Permit, _ error) {
+	timer, drained, drops := q.s.timer, false, 0
+	for {
+		timer.CatchUp()
+		d, turn, err := q.pool.Take(ctx, impatient, q.pull)
+		switch {
+		case errors.Is(err, workers.ErrDismissed):
+			return value, nil, &Refusal{Reason: ReasonClosed}
+		case errors.Is(err, workers.ErrNoJob) && !drained && timer.Due(timer.Now()):
+			timer.Drain() // a job may stand behind others that have expired
+			drained = true
+			continue
+		case errors.Is(err, workers.ErrNoJob):
+			return value, nil, ErrNoJob
+		case err != nil:
+			return value, nil, err
+		}
+		j := d.Entry.Waiter.(*job)
+		p := j.preparePermit()
+		p.parent, p.turn = ctx, turn
+		if p, err = j.follow(j.contextUnder(ctx), d); p != nil {
+			return j.owner.(*item[T]).value, p, nil
+		}
+		if turn.Cancel(); err != nil {
+			drops++
+			j.drop(err)(drops <= maxDrops)
+		}
 	}
-	return valueOf[T](p.job.owner), p, nil
+}
+
+func (q *Queue[T]) pull(r *route.Route, tenant string, inOrder bool) (_ route.Decision, served string) {
+	d := r.Pull(route.Pull{Workers: q.pool, Tenant: tenant, InOrder: inOrder}, q.s.timer.Now())
+	if d.Entry != nil {
+		served = d.Entry.Waiter.Tenant().Name()
+	}
+	return d, served
+}
+
+// contextUnder returns a context with the job's values that ends when its worker's does.
+func (j *job) contextUnder(worker context.Context) context.Context {
+	if j.ctx == context.Background() {
+		return worker
+	}
+	return jobContext{worker, j.ctx}
+}
+
+type jobContext struct {
+	context.Context
+	values context.Context
+}
+
+func (c jobContext) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }
 
 // Work is one worker: it runs fn on job after job, until ctx ends or the
@@ -111,58 +163,57 @@ func (q *Queue[T]) Work(ctx context.Context, fn func(context.Context, T, *Permit
 	if fn == nil {
 		return errors.New("scheduler: the function given to Work is nil")
 	}
-	q.countLoop(+1)
-	defer q.countLoop(-1)
+	q.pool.AddLoops(+1)
+	defer q.pool.AddLoops(-1)
 	for {
 		value, p, err := q.Next(ctx)
 		if err != nil {
 			return err
 		}
-		retrying, err := p.run(func() error {
-			return catch(func() error { return fn(p.Context(), value, p) })
-		})
-		switch {
-		case err == nil || retrying:
-		case q.crew.onDrop != nil:
-			shield(func() { q.crew.onDrop(p.job.owner, err) })
-		case errors.Is(err, ErrPanic):
-			slog.Error("scheduler: a job panicked", "tenant", p.Tenant(), "error", err)
-		}
+		q.work(value, p, fn)
 	}
 }
 
-func (q *Queue[T]) countLoop(n int) {
-	q.crew.s.mu.Lock()
-	defer q.crew.s.mu.Unlock()
-	q.crew.loops += n
+func (q *Queue[T]) work(value T, p *Permit, fn func(context.Context, T, *Permit) error) {
+	defer q.s.tasks.End()
+	next, err := p.run(func() error {
+		defer q.s.tasks.Begin() // Close waits for OnDrop, which comes after the job's end
+		return rescue.Call(func() error { return fn(p.Context(), value, p) })
+	})
+	switch {
+	case next.due:
+		p.job.advance(p.job.ctx, next.begin)
+	case err == nil:
+	case q.onDrop != nil:
+		p.job.owner.hear(nil, err)
+	case errors.Is(err, ErrPanic):
+		slog.Error("scheduler: a job panicked", "tenant", p.Tenant(), "error", err)
+	}
 }
 
-// item is a job in a Queue.
+// item owns a job in a Queue. A worker takes the step that starts it.
 type item[T any] struct {
 	value T // first, where an empty one takes no room
+	queue *Queue[T]
 	job
 }
 
-func (it *item[T]) context() context.Context {
-	if it.rare != nil && it.rare.ctx != nil {
-		return it.rare.ctx
-	}
-	return context.Background()
-}
+func (it *item[T]) workers() route.Workers { return it.queue.pool }
+func (it *item[T]) accepted()              { it.queue.pool.Accept() }
+func (it *item[T]) ended()                 { it.queue.pool.Ended() }
+func (it *item[T]) mayWait()               {}
+func (it *item[T]) isHeard() bool          { return it.queue.onDrop != nil }
 
-func (it *item[T]) newPermit() *Permit      { return new(Permit) }
-func (it *item[T]) pendingLocked()          {}
-func (it *item[T]) startedLocked(p *Permit) { it.crew.dismissLocked(0, p, nil) }
-
-func (it *item[T]) endedLocked(err error) {
-	if c := it.crew; c.onDrop != nil {
-		c.s.tellLocked(func() { c.onDrop(it, err) })
+// resume takes the step on the spot, since one that only moves the job to a queue is quick.
+func (it *item[T]) resume(next step) {
+	hooks := &deferredHooks{Context: it.ctx}
+	if it.advance(hooks, next); len(hooks.hooks) > 0 {
+		it.deliver(hooks.run, false)
 	}
 }
 
-func valueOf[T any](o owner) (value T) {
-	if it, ok := o.(*item[T]); ok {
-		value = it.value
+func (it *item[T]) hear(_ *Permit, err error) {
+	if it.isHeard() {
+		rescue.Hook(func() { it.queue.onDrop(it.value, err) })
 	}
-	return value
 }

@@ -1,126 +1,146 @@
 package scheduler
 
 import (
-	"errors"
+	"context"
+	"math/rand/v2"
+	"sync"
 	"time"
 
-	"github.com/llmsched/llmsched/internal/retry"
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/internal/timer"
 )
 
 const (
-	// maxAttempts on each of 9 targets fit the byte that counts a job's permits.
 	maxAttempts = 25
 	// batchPatience stretches the backoff of calls that nobody is waiting for.
 	batchPatience = 4
 )
 
-// sequel is what follows a failed attempt.
-type sequel struct {
-	kind  sequelKind
-	after time.Duration
+// retry is what follows a failed attempt. The zero value is nothing.
+type retry struct {
+	due       bool
+	elsewhere bool // on a later target
+	class     Class
+	after     time.Duration
 }
 
-type sequelKind uint8
-
-const (
-	sequelNone     sequelKind = iota
-	sequelRepeat              // on the same route
-	sequelFallback            // on a later one
-)
-
-func (s *Scheduler) sequelLocked(p *Permit, v *verdict) sequel {
-	j := p.job
-	if v.err == nil || v.final || s.phase == phaseClosed {
-		return sequel{}
-	}
+// planRetry decides whether there is to be another attempt.
+func (p *Permit) planRetry(v *verdict, now timeline.Instant) retry {
+	j, class := p.job, failure.Class(v.class)
 	// A job that moves to and fro between routes begins its count anew on each.
-	if int(j.permits) >= s.cfg.Retry.Attempts*int(j.targetCount()) {
-		return sequel{}
+	if v.err == nil || v.final || j.s.isClosed() || int(j.permits) >= j.s.cfg.Retry.Attempts*int(j.targetCount()) {
+		return retry{}
 	}
-	if j.due == deadlineElastic {
-		j.deadline = j.deadline.Add(s.now.Sub(p.started))
+	if j.deadlineKind == deadlineElastic {
+		j.mu.Lock()
+		j.entry.Deadline = j.entry.Deadline.Add(now.Sub(p.started))
+		j.mu.Unlock()
 	}
-	switch v.class {
-	case ClassRateLimit, ClassOutage:
-		if after, ok := s.backoffLocked(p, v); ok {
-			return sequel{sequelRepeat, after}
+	if class.Retried() {
+		if after, ok := p.pauseBeforeRetry(v, now); ok {
+			return retry{due: true, class: v.class, after: after}
 		}
-	case ClassBilling, ClassCredentials, ClassTooLarge:
-	default:
-		return sequel{}
 	}
-	if j.target+1 < j.targetCount() && s.leftLocked(j) > 0 && !s.cfg.Shadow {
-		return sequel{kind: sequelFallback}
+	if class.Moves() && j.target+1 < j.targetCount() && j.left(now) > 0 {
+		return retry{due: true, elsewhere: true, class: v.class}
 	}
-	return sequel{}
+	return retry{}
 }
 
-// backoffLocked returns the pause before another attempt on the same route, or
+// pauseBeforeRetry returns the pause before another attempt on the same route, or
 // false if there is to be none.
-func (s *Scheduler) backoffLocked(p *Permit, v *verdict) (time.Duration, bool) {
-	j, base := p.job, s.cfg.Retry.Backoff
-	if int(j.attempts) >= s.cfg.Retry.Attempts {
+func (p *Permit) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Duration, bool) {
+	j, policy := p.job, p.job.s.cfg.Retry
+	if int(j.attempts) >= policy.Attempts {
 		return 0, false
 	}
-	if j.priority == Batch {
-		base *= batchPatience
+	if j.isBatch() {
+		policy.Backoff *= batchPatience
 	}
-	after := retry.Backoff(s.jitter, base, int(j.attempts))
-	if v.failure != nil {
-		after = max(after, v.failure.RetryAfter)
-	}
-	if after >= s.leftLocked(j) {
+	asked := v.reply().RetryAfter
+	after := max(j.s.jitter.backoff(policy.Backoff, int(j.attempts)), asked)
+	switch {
+	case after >= j.left(now):
 		return 0, false
-	}
-	if v.class == ClassOutage {
+	case v.class == ClassOutage:
 		// Rate limits need no budget: the throttle paces their retries.
-		return after, p.course.route.retries.Take(s.now)
-	}
-	if j.priority == Batch && !s.cfg.Shadow && v.failure != nil && v.failure.RetryAfter > 0 {
+		return after, p.seat.TakeRetry(now)
+	case j.isBatch() && asked > 0 && p.seat.Paused(now):
 		// The route is paused for as long, and in the queue the job keeps its turn.
 		return 0, true
 	}
 	return after, true
 }
 
-// restLocked makes a job wait for its next attempt.
-func (s *Scheduler) restLocked(j *job, next sequel, class Class) {
-	s.emitCallLocked(j, Event{Kind: EventRetrying, Class: class, RetryAfter: next.after})
-	j.since, j.overruled = s.now, false
-	if next.kind == sequelFallback {
+// begin is the step that makes a job wait for its next attempt.
+func (r retry) begin(ctx context.Context, j *job) (*Permit, error) {
+	j.emit(ctx, Event{Kind: EventRetrying, Class: r.class, RetryAfter: r.after})
+	now := j.s.timer.Now()
+	j.mu.Lock()
+	j.since, j.waiting, j.overruled = now, true, false
+	if r.elsewhere {
 		j.spent = j.target + 1
 	}
-	j.owner.pendingLocked()
-	if next.after == 0 {
-		j.state = jobOutside
-		s.reenterLocked(j)
-		return
+	j.mu.Unlock()
+	j.tenant.Rejoin(&j.waiter)
+	if r.after == 0 {
+		return j.attempt(ctx, now)
 	}
-	s.listLocked(j, jobResting)
-	s.alarms.Set(&j.needRare().rest, s.now.Add(next.after), j)
+	j.prepareToWait(now)
+	b := &backoff{job: j, until: now.Add(r.after)}
+	j.setBackoff(b)
+	j.s.timer.Set(&b.alarm, b.until, b)
+	return nil, j.reclaimIfWithdrawn()
 }
 
-func (j *job) ringLocked(s *Scheduler) {
-	j.state = jobOutside
-	if s.leftLocked(j) <= 0 && !s.cfg.Shadow {
-		s.expireLocked(j)
-		return
-	}
-	s.reenterLocked(j)
+// backoff is a job's sleep before its next attempt.
+type backoff struct {
+	job   *job
+	until timeline.Instant
+	alarm timer.Alarm
 }
 
-// run calls fn with a permit and ends the permit, whatever fn does. A panic goes
-// on up the stack once the call has been charged.
-func (p *Permit) run(fn func() error) (retrying bool, err error) {
-	err = ErrPanic
-	// The store's error is not the call's: it is reported through OnEvent, and
-	// the charge is written later.
-	defer func() {
-		var settleErr error
-		retrying, settleErr = p.finish(err, true)
-		if err == nil && errors.Is(settleErr, ErrInvalidUsage) {
-			err = settleErr
+func (j *job) backoff() *backoff {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.rare == nil {
+		return nil
+	}
+	return j.rare.backoff
+}
+
+func (j *job) setBackoff(b *backoff) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.rare == nil {
+		j.rare = new(rareFields)
+	}
+	j.rare.backoff = b
+}
+
+// Ring implements timer.Ringer.
+func (b *backoff) Ring(timeline.Instant) {
+	b.job.setBackoff(nil)
+	b.job.owner.resume(func(ctx context.Context, j *job) (*Permit, error) {
+		now := j.s.timer.Now()
+		if j.left(now) <= 0 {
+			if err := j.enforce(ctx, j.expiryFor(ReasonBackoff, 0), EventRefused); err != nil {
+				return nil, err
+			}
 		}
-	}()
-	return false, fn()
+		return j.attempt(ctx, now)
+	})
+}
+
+// jitter spreads retries out.
+type jitter struct {
+	mu     sync.Mutex
+	random *rand.Rand
+}
+
+func (r *jitter) backoff(base time.Duration, failed int) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return failure.Backoff(r.random, base, failed)
 }

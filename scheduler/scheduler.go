@@ -3,60 +3,39 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
+	"sync/atomic"
+
+	"github.com/benbjohnson/clock"
 
 	"github.com/llmsched/llmsched/admission"
-	"github.com/llmsched/llmsched/breaker"
-	"github.com/llmsched/llmsched/internal/agenda"
-	"github.com/llmsched/llmsched/internal/idle"
-	"github.com/llmsched/llmsched/internal/plancache"
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/task"
+	"github.com/llmsched/llmsched/internal/tenant"
 	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/internal/timer"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Scheduler decides when each call may start. Make one with New.
 type Scheduler struct {
-	cfg    Config
-	step   *timeline.Step
-	driver timeline.Driver // set when an event loop owns the clock
-
-	breakers *breaker.Tenants
-	ceilings *admission.Limiter
-	ledger   *spendcap.Ledger
-	// remote says that ceilings or ledger has a store, so both are called without mu.
-	remote bool
-
-	knownPlans plancache.Pool[Plan]
+	cfg     Config
+	tenants *tenant.Table
+	routes  *route.Table
+	timer   *timer.Timer
+	tasks   *task.Runner
+	sweeper sweeper
+	closing closing
 
 	life    context.Context // ends when Close does
 	endLife context.CancelFunc
 	loops   sync.WaitGroup
 
-	// mu is taken through lock and unlock, and before any lock of the six packages.
-	mu      sync.Mutex
-	now     timeline.Instant
-	alarms  agenda.Agenda[ringer]
-	timer   wakeTimer
-	dirty   []*route // to be served before unlocking
-	effects []func() // to be run after unlocking
-	jitter  *rand.Rand
-
-	tenants  idle.Map[string, *tenant]
-	plans    plancache.Policy
-	backlogs backlogList
-	routes   routeTable
-	crews    map[*crew]struct{} // those with jobs or waiting workers
-	lastLane uint32
-	keeper   housekeeper
-	// provisional holds, by ID, the provisional records that OnRecord has yet to
-	// return from, each with the hook for its replacement if that has come.
-	provisional map[string]func()
-
-	waiting int // jobs in backlogs
-	busy    int // accepted calls that have not ended, and store steps and last words under way
-	phase   phase
-	drained chan struct{} // closed when busy reaches 0 after Close has begun
+	jitter   jitter
+	lastLane atomic.Uint32
 }
 
 // New returns a Scheduler, or an error that names the bad field of cfg.
@@ -65,46 +44,68 @@ func New(cfg Config) (*Scheduler, error) {
 		return nil, fmt.Errorf("scheduler: %w", err)
 	}
 	cfg.applyDefaults()
-	s := &Scheduler{
-		cfg:     cfg,
-		step:    timeline.NewStep(cfg.Clock),
-		remote:  cfg.Stores.Ceilings != nil || cfg.Stores.Budgets != nil,
-		timer:   wakeTimer{at: timeline.Never},
-		plans:   plancache.Policy{TTL: cfg.PlanTTL, Timeout: cfg.PlanTimeout},
-		crews:   make(map[*crew]struct{}),
-		drained: make(chan struct{}),
-
-		provisional: make(map[string]func()),
-	}
-	s.driver, _ = cfg.Clock.(timeline.Driver)
-	s.now = s.step.Instant()
+	s := &Scheduler{cfg: cfg, timer: timer.New(cfg.Clock)}
+	_, ownedByLoop := cfg.Clock.(timeline.Driver)
+	s.tasks, s.sweeper.s = task.New(ownedByLoop, s.noteProgress), s
 	// Seeding from the clock makes a run on a mock repeatable, and replicas differ.
-	s.jitter = rand.New(rand.NewPCG(uint64(s.now), 0))
-	if err := s.compose(); err != nil {
-		return nil, fmt.Errorf("scheduler: %w", err)
+	s.jitter.random = rand.New(rand.NewPCG(uint64(s.timer.Now()), 0))
+	for _, open := range []func() error{s.openTenants, s.openRoutes} {
+		if err := open(); err != nil {
+			return nil, fmt.Errorf("scheduler: %w", err)
+		}
 	}
 	s.life, s.endLife = context.WithCancel(context.Background())
 	s.startStoreLoops()
 	return s, nil
 }
 
-func (s *Scheduler) compose() (err error) {
-	config := s.cfg.TenantBreaker
-	config.Clock = s.step
-	config.OnChange = func(change breaker.Change) {
-		s.emitLocked(context.Background(), Event{Kind: EventTenantBreaker, Tenant: change.Tenant, Breaker: change.To})
+func (s *Scheduler) openTenants() (err error) {
+	cfg, stores := &s.cfg, &s.cfg.Stores
+	config := tenant.Config{
+		Timer: s.timer, Tasks: s.tasks, Breaker: cfg.TenantBreaker,
+		Ceilings: admission.Config{
+			Clock: cfg.Clock, Store: stores.Ceilings, StoreTimeout: stores.Timeout, FailOpen: stores.FailOpen, OnStoreError: s.onStoreError,
+		},
+		Ledger: spendcap.Config{
+			Clock: cfg.Clock, Location: cfg.Location, Retention: cfg.Retention, Prices: cfg.Prices, FallbackPrice: cfg.FallbackPrice,
+			Store: stores.Budgets, StoreTimeout: stores.Timeout, FailOpen: stores.FailOpen, MaxBacklog: stores.MaxBacklog,
+			OnStoreError: s.onStoreError,
+		},
+		PlanTTL: cfg.PlanTTL, PlanTimeout: cfg.PlanTimeout, MaxTenants: cfg.MaxTenants, MaxWaiting: cfg.MaxQueuedTotal,
+		Force: s.Shadow(), OnBreaker: s.onBreaker, OnPlanFailed: s.onPlanFailed,
 	}
-	if s.breakers, err = breaker.NewTenants(config); err != nil {
-		return fmt.Errorf("in Config.TenantBreaker: %w", err)
+	config.Breaker.Clock = cfg.Clock
+	if cfg.Plan != nil {
+		config.Plan = s.loadPlan
 	}
-	if err := s.openAccounts(); err != nil {
-		return err
+	if cfg.OnEvent != nil {
+		config.Ledger.OnAlert = s.onAlert
 	}
-	return s.configureRoutes()
+	if cfg.OnRecord != nil {
+		config.Ledger.OnRecord = s.onRecord
+	}
+	s.tenants, err = tenant.NewTable(config)
+	return err
 }
 
-// Shadow reports whether the scheduler is in shadow mode.
-func (s *Scheduler) Shadow() bool { return s.cfg.Shadow }
+func (s *Scheduler) openRoutes() (err error) {
+	cfg := &s.cfg
+	s.routes, err = route.NewTable(route.Config{
+		Clock: cfg.Clock, Timer: s.timer, Breaker: cfg.ProviderBreaker, MaxInFlight: cfg.MaxInFlight, Reserve: cfg.Reserve, Force: s.Shadow(),
+	})
+	if err != nil {
+		return fmt.Errorf("in Config.Reserve or Config.ProviderBreaker: %w", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Routes)) {
+		if err := s.setRoute(name, cfg.Routes[name]); err != nil {
+			return fmt.Errorf("in Config.Routes[%q]: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Clock returns the scheduler's source of time.
+func (s *Scheduler) Clock() clock.Clock { return s.cfg.Clock }
 
 // DefaultMaxOutput returns what a call with no output limit reserves.
 func (s *Scheduler) DefaultMaxOutput() int64 { return s.cfg.DefaultMaxOutput }

@@ -9,21 +9,21 @@ import (
 
 // Spent returns what the tenant has been charged today, without open holds.
 func (s *Scheduler) Spent(ctx context.Context, tenant string) (spendcap.Money, error) {
-	s.catchUp()
-	return s.ledger.Spent(ctx, tenant)
+	s.timer.Drain()
+	return s.tenants.Ledger.Spent(ctx, tenant)
 }
 
 // Totals sums usage and cost by tenant, date, model or tag.
 func (s *Scheduler) Totals(ctx context.Context, q spendcap.Query) ([]spendcap.Total, error) {
-	s.catchUp()
-	return s.ledger.Totals(ctx, q)
+	s.timer.Drain()
+	return s.tenants.Ledger.Totals(ctx, q)
 }
 
 // Records yields rows of the usage table, which needs Stores.Budgets. Without a
 // store, records go only to Config.OnRecord.
 func (s *Scheduler) Records(ctx context.Context, q spendcap.Query) iter.Seq2[spendcap.Record, error] {
-	s.catchUp()
-	return s.ledger.Records(ctx, q)
+	s.timer.Drain()
+	return s.tenants.Ledger.Records(ctx, q)
 }
 
 // Adjust charges or credits a tenant by hand. If the adjustment names no
@@ -36,29 +36,18 @@ func (s *Scheduler) Adjust(ctx context.Context, a spendcap.Adjustment) (err erro
 		}
 		a.Budgets = plan.Budgets
 	}
-	s.lock()
-	defer s.unlock()
-	s.withAccountsLocked(func() { err = s.ledger.Adjust(ctx, a) })
+	s.timer.CatchUp()
+	err = s.tenants.Ledger.Adjust(ctx, a)
 	// A credit to a shared budget can free any tenant.
-	s.unparkOverBudgetLocked()
+	s.tenants.RetryOverBudget()
 	return err
 }
 
 // SetPrices replaces Config.Prices, at once. Calls that have started keep theirs.
 func (s *Scheduler) SetPrices(prices spendcap.Prices) error {
-	if err := s.ledger.SetPrices(prices); err != nil {
+	if err := s.tenants.Ledger.SetPrices(prices); err != nil {
 		return err
 	}
-	s.lock()
-	defer s.unlock()
-	s.unparkOverBudgetLocked()
+	s.tenants.RetryOverBudget()
 	return nil
-}
-
-func (s *Scheduler) unparkOverBudgetLocked() {
-	for b := range s.backlogs.all {
-		if b.heldBy == ReasonBudget || b.checking {
-			s.unparkLocked(b.tenant)
-		}
-	}
 }

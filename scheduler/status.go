@@ -1,20 +1,16 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"iter"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/tenant"
+	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
 )
-
-// statusBatch is how many tenants or routes are read in one hold of the lock.
-const statusBatch = 128
 
 // Snapshot is the state of a scheduler. It is read in small pieces, so that calls
 // go on meanwhile, and its parts can be from slightly different moments.
@@ -77,62 +73,36 @@ type TenantStatus struct {
 
 // Snapshot returns the state of the scheduler and its routes.
 func (s *Scheduler) Snapshot() Snapshot {
-	s.lock()
-	snapshot := Snapshot{Time: s.step.Now(), Tenants: s.tenants.Len(), Backlogged: s.backlogs.len, Waiting: s.waiting}
-	routes := slices.Collect(maps.Values(s.routes.live))
-	s.unlock()
-
-	slices.SortFunc(routes, func(a, b *route) int { return cmp.Compare(a.name, b.name) })
-	snapshot.Routes = make([]RouteStatus, 0, len(routes))
-	for batch := range slices.Chunk(routes, statusBatch) {
-		s.lock()
-		for _, r := range batch {
-			snapshot.Routes = append(snapshot.Routes, s.routeStatusLocked(r))
-		}
-		s.unlock()
+	now := s.timer.Drain()
+	s.sweeper.awaitQuietSweep()
+	routes := s.routes.All()
+	snapshot := Snapshot{
+		Time: s.cfg.Clock.Now(), Routes: make([]RouteStatus, 0, len(routes)), Tenants: s.tenants.Len(), Unstored: s.tenants.Ledger.Backlog(),
 	}
-	snapshot.Unstored = s.ledger.Backlog()
+	snapshot.Waiting, snapshot.Backlogged = s.tenants.Waiting()
+	for _, r := range routes {
+		status := r.Status(now)
+		member := status.Members[0]
+		snapshot.Routes = append(snapshot.Routes, RouteStatus{
+			Name: r.Name(), Quota: member.Quota, Breaker: member.Breaker, OutOfCredit: member.OutOfCredit,
+			QueuedInteractive: status.Queued[throttle.Interactive], QueuedBatch: status.Queued[throttle.Batch],
+			WaitingFor: routeReasons[status.WaitingFor], BatchStalled: status.BatchStalled,
+		})
+	}
 	return snapshot
-}
-
-func (s *Scheduler) routeStatusLocked(r *route) RouteStatus {
-	status := RouteStatus{
-		Name: r.name, Quota: r.throttle.Status(), Breaker: r.breaker.Status(), OutOfCredit: r.outOfCredit,
-		QueuedInteractive: r.queued[Interactive], QueuedBatch: r.queued[Batch],
-	}
-	if r.waiting() > 0 {
-		status.WaitingFor = r.blockedBy
-	}
-	if status.QueuedBatch > 0 {
-		status.BatchStalled = s.now.Sub(r.batchMoved)
-	}
-	return status
 }
 
 // Tenants yields every tenant that is remembered, in no set order. No lock is
 // held while the loop's body runs.
 func (s *Scheduler) Tenants() iter.Seq[TenantStatus] {
 	return func(yield func(TenantStatus) bool) {
-		batch := make([]TenantStatus, 0, statusBatch)
-		deliver := func() bool {
-			s.unlock()
-			defer s.lock()
-			for _, status := range batch {
-				if !yield(status) {
-					return false
-				}
-			}
-			batch = batch[:0]
-			return true
-		}
-		s.lock()
-		defer s.unlock()
-		for _, t := range s.tenants.All() {
-			if batch = append(batch, s.tenantStatusLocked(t)); len(batch) == statusBatch && !deliver() {
+		s.timer.Drain()
+		s.sweeper.awaitQuietSweep()
+		for t := range s.tenants.All() {
+			if !yield(statusOf(t, s.timer.Now())) {
 				return
 			}
 		}
-		deliver()
 	}
 }
 
@@ -144,62 +114,44 @@ func (s *Scheduler) Tenant(ctx context.Context, tenant string) (TenantStatus, er
 	}
 	plan, err := s.Plan(ctx, tenant)
 	status := TenantStatus{Name: tenant}
-	s.lock()
-	if t := s.tenants.Get(tenant); t != nil {
-		status = s.tenantStatusLocked(t)
+	if now, t := s.timer.Drain(), s.tenants.Get(tenant); t != nil {
+		status = statusOf(t, now)
 	}
-	s.unlock()
 	if err == nil && len(plan.Budgets) > 0 {
-		status.Budgets, err = s.ledger.Balances(ctx, tenant, plan.Budgets)
+		status.Budgets, err = s.tenants.Ledger.Balances(ctx, tenant, plan.Budgets)
 	}
 	return status, err
 }
 
-func (s *Scheduler) tenantStatusLocked(t *tenant) TenantStatus {
+func statusOf(t *tenant.Tenant, now timeline.Instant) TenantStatus {
+	own := t.Status(now)
 	status := TenantStatus{
-		Name: t.name, Weight: t.currentPlan().weight(), Capped: len(t.currentPlan().Budgets) > 0,
-		Running: int(t.running), Expired: int(t.expired), RecentTokens: int64(t.tokens.Total(s.now)),
-		Paused: t.paused, Breaker: s.breakers.Status(t.name),
+		Name: t.Name(), Weight: t.Weight(), Capped: len(t.Plan().Budgets) > 0, Queued: own.Waiting, Running: own.Running,
+		DrainsIn: own.DrainsIn, Expired: own.Expired, RecentTokens: own.RecentTokens, Paused: own.Paused, Breaker: own.Breaker,
 	}
-	b := t.backlog
-	if b == nil {
-		return status
-	}
-	status.Queued = b.count[Interactive] + b.count[Batch]
-	status.OldestAge, status.Route = s.now.Sub(b.oldest.since), b.oldest.routeName()
-	status.WaitingFor, status.RetryAfter = s.waitingForLocked(b.oldest)
-	if started := b.started.Total(s.now); started > 0 {
-		over := min(s.now.Sub(b.since), time.Minute)
-		status.DrainsIn = time.Duration(min(float64(over)*float64(b.count[Batch])/started, float64(indefinitely)))
+	if j, ok := own.Oldest.(*job); ok {
+		j.mu.Lock()
+		status.OldestAge, status.Route = max(now.Sub(j.since), 0), j.route.Name()
+		j.mu.Unlock()
+		status.WaitingFor, status.RetryAfter = j.waitingFor(now)
 	}
 	return status
 }
 
-// waitingForLocked says what a job waits for and, if known, for how much longer.
-func (s *Scheduler) waitingForLocked(j *job) (Reason, time.Duration) {
-	if j.priority == Batch && !s.cfg.Shadow {
-		if j.tenant.paused {
-			return ReasonTenantPaused, 0
-		}
-		if b := j.tenant.backlog; b != nil && b.heldBy != 0 && b.heldUntil >= s.now {
-			if left := b.heldUntil.Sub(s.now); left < indefinitely/2 {
-				return b.heldBy, left
-			}
-			return b.heldBy, 0
-		}
+// waitingFor says what a job waits for and, if known, for how much longer.
+func (j *job) waitingFor(now timeline.Instant) (Reason, time.Duration) {
+	if reason, retryAfter := j.heldBy(now); reason != 0 {
+		return reason, retryAfter
 	}
-	switch j.state {
-	case jobChecking:
+	if b := j.backoff(); b != nil {
+		return ReasonBackoff, max(b.until.Sub(now), 0)
+	}
+	if r := j.entry.Route(); r != nil {
+		o := r.WaitingFor(j.entry.Call, j.Workers(), now)
+		return routeReasons[o.Reason], o.Recheck
+	}
+	if j.s.tenants.HasStore() {
 		return ReasonStore, 0
-	case jobResting:
-		return ReasonBackoff, j.rare.rest.At().Sub(s.now)
 	}
-	if o := j.route.obstacleTo(j); o.reason != 0 && !s.cfg.Shadow {
-		return o.reason, o.recheck
-	}
-	if c := j.crew; c != nil && !c.open {
-		return ReasonWorkers, 0
-	}
-	// It would fit, but it is behind a call that does not.
-	return cmp.Or(j.route.blockedBy, ReasonProviderQuota), 0
+	return ReasonProviderQuota, 0 // it is between two steps
 }

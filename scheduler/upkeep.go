@@ -2,10 +2,13 @@ package scheduler
 
 import (
 	"context"
-	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/llmsched/llmsched/internal/rescue"
 	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/internal/timer"
 )
 
 const (
@@ -14,71 +17,86 @@ const (
 	day        = 24 * time.Hour
 )
 
-// housekeeper forgets what has gone idle, for when no new tenants come to push
-// it out. It comes less and less often to an unused scheduler, and stops once
-// there is nothing left to forget.
-type housekeeper struct {
-	due      alarm
-	lastCall timeline.Instant
+// sweeper forgets what has gone idle, for when no new tenants come to push it
+// out. It comes less and less often to an unused scheduler, and stops once there
+// is nothing left to forget.
+type sweeper struct {
+	s        *Scheduler
+	lastCall atomic.Int64 // an Instant, to within a second
+
+	mu    sync.Mutex
+	alarm timer.Alarm
+	next  timeline.Instant // 0 while the alarm is not set
+	quiet chan struct{}    // closed at the end of the last sweep of an unused scheduler
 }
 
-func (s *Scheduler) noteActivityLocked() {
-	s.keeper.lastCall = s.now
-	if at := s.now.Add(sweepEvery); at < s.keeper.due.At() && s.phase == phaseOpen {
-		s.alarms.Set(&s.keeper.due, at, &s.keeper)
+func (w *sweeper) noteActivity(now timeline.Instant) {
+	if last := w.lastCall.Load(); last != 0 && now.Sub(timeline.Instant(last)) < time.Second {
+		return
+	}
+	w.lastCall.Store(int64(now) + 1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if at := now.Add(sweepEvery); w.next == 0 || at < w.next {
+		w.next = at
+		w.s.timer.Set(&w.alarm, at, w)
 	}
 }
 
-func (k *housekeeper) ringLocked(s *Scheduler) {
-	if s.busy > 0 {
-		k.lastCall = s.now
+// Ring implements timer.Ringer.
+func (w *sweeper) Ring(now timeline.Instant) {
+	s, done := w.s, make(chan struct{})
+	if s.tenants.Calls() > 0 {
+		w.lastCall.Store(int64(now))
 	}
-	quiet := s.now.Sub(k.lastCall)
-	if quiet-3*day < max(s.cfg.Retention, 62*day) {
-		s.alarms.Set(&k.due, s.now.Add(min(max(quiet, sweepEvery), day)), k)
+	w.mu.Lock()
+	quiet := now.Sub(timeline.Instant(w.lastCall.Load() - 1))
+	if w.next = 0; quiet-3*day < max(s.cfg.Retention, 62*day) {
+		w.next = now.Add(min(max(quiet, sweepEvery), day))
+		s.timer.Set(&w.alarm, w.next, w)
 	}
 	if quiet >= sweepEvery {
-		s.afterUnlock(s.sweep)
+		w.quiet = done
+	}
+	w.mu.Unlock()
+
+	sweep := func() {
+		defer close(done)
+		s.tenants.Sweep(now)
+		s.routes.Sweep(now)
+		s.sweepPools()
+	}
+	if s.tasks.Inline() {
+		sweep()
 	} else {
-		// This step is likely to be a call's, which must not wait for the whole walk.
-		s.spawnLocked(s.sweep)
+		go sweep()
 	}
 }
 
-func (s *Scheduler) sweep() {
-	s.breakers.Sweep()
-	s.ceilings.Sweep()
-	s.ledger.Sweep()
-
-	s.lock()
-	defer s.unlock()
-	for _, r := range s.routes.live {
-		r.queues[Interactive].Sweep()
-		r.queues[Batch].Sweep()
+// awaitQuietSweep lets a test that has moved its clock see what was forgotten. A
+// busy scheduler's sweep is not waited for.
+func (w *sweeper) awaitQuietSweep() {
+	w.mu.Lock()
+	done := w.quiet
+	w.mu.Unlock()
+	if done != nil {
+		<-done
 	}
-	s.forgetRoutesLocked(routeRetention)
-	s.tenants.Sweep(stepLocker{s}, s.forgettableLocked)
 }
-
-// stepLocker lets a long walk end its step and begin another.
-type stepLocker struct{ s *Scheduler }
-
-func (l stepLocker) Lock()   { l.s.lock() }
-func (l stepLocker) Unlock() { l.s.unlock() }
 
 // startStoreLoops starts the only goroutines that last as long as the scheduler.
 // They run on wall time, as the stores do.
 func (s *Scheduler) startStoreLoops() {
-	if s.remote {
-		// A failure is reported by the accounts' hooks, and the work stays pending.
-		s.loops.Go(func() { s.repeat(func() { _ = s.flush(s.life) }) })
+	if s.tenants.HasStore() {
+		// A failure is reported through the hook, and the work stays pending.
+		s.loops.Go(func() { s.repeat(func() { _ = s.tenants.Flush(s.life) }) })
 	}
 	if pauses := s.cfg.Stores.Pauses; pauses != nil {
 		s.loops.Go(func() {
 			s.repeat(func() {
-				err := catch(func() error { return pauses.Watch(s.life, s.adoptPause) })
+				err := rescue.Call(func() error { return pauses.Watch(s.life, s.adoptPause) })
 				if err != nil && s.life.Err() == nil {
-					s.emit(s.life, Event{Kind: EventStoreFailed, Err: err})
+					s.onStoreError(s.life, err)
 				}
 			})
 		})
@@ -96,13 +114,31 @@ func (s *Scheduler) repeat(work func()) {
 	}
 }
 
-// flush writes what the stores have missed.
-func (s *Scheduler) flush(ctx context.Context) (err error) {
-	if s.ledger.Pending() {
-		err = s.ledger.Flush(ctx)
+// sharePause tells the other replicas of a pause that this one has found.
+func (s *Scheduler) sharePause(route string, d time.Duration) {
+	if s.cfg.Stores.Pauses == nil || s.isClosed() {
+		return
 	}
-	if s.ceilings.Pending() {
-		err = errors.Join(err, s.ceilings.Flush(ctx))
+	s.tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(s.life, s.cfg.Stores.Timeout)
+		defer cancel()
+		if err := rescue.Call(func() error { return s.cfg.Stores.Pauses.Pause(ctx, route, d) }); err != nil {
+			s.emit(ctx, Event{Kind: EventStoreFailed, Route: route, Err: err})
+		}
+	})
+}
+
+// adoptPause applies a pause that any replica has found.
+func (s *Scheduler) adoptPause(name string, d time.Duration) {
+	if len(name) > maxNameBytes {
+		return
 	}
-	return err
+	now := s.timer.CatchUp()
+	// No tenant of this replica answers for a route that it has not used.
+	if r, err := s.routes.Find("", name, name, now); err == nil {
+		s.sweeper.noteActivity(now)
+		news := r.Pause(d, now)
+		r.Serve(now)
+		s.emitNews(context.Background(), r, news)
+	}
 }

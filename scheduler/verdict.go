@@ -1,12 +1,16 @@
 package scheduler
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 
-	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/rescue"
+	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/internal/usage"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // verdict is what an attempt's error means. The zero value is a success.
@@ -18,7 +22,7 @@ type verdict struct {
 	final   bool // it must not be retried
 }
 
-// judge runs the user's classifier, so no lock may be held.
+// judge runs the user's classifier.
 func (p *Permit) judge(err error) verdict {
 	observed := p.failure.Load()
 	if err == nil && observed == nil {
@@ -37,68 +41,71 @@ func (p *Permit) judge(err error) verdict {
 		if observed != nil {
 			merged.RetryAfter = max(merged.RetryAfter, observed.RetryAfter)
 		}
-		v.failure, v.class = &merged, p.s.classify(err)
+		v.failure, v.class = &merged, p.job.s.classify(err)
 	case err == nil:
-		v.err, v.failure, v.class = observed, observed, p.s.classify(observed)
+		v.err, v.failure, v.class = observed, observed, p.job.s.classify(observed)
 	case observed != nil:
-		v.failure, v.class = observed, p.s.classify(fmt.Errorf("%w: %w", observed, err))
+		v.failure, v.class = observed, p.job.s.classify(fmt.Errorf("%w: %w", observed, err))
 	case p.parent.Err() != nil:
 		v.class = ClassCancelled // whatever error the cancellation caused
 	default:
-		v.class = p.s.classify(err)
+		v.class = p.job.s.classify(err)
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && v.failure == nil {
-		v.unsent = op.Op == "dial"
-	}
+	v.unsent = v.failure == nil && failure.NeverConnected(err)
 	return v
 }
 
 func (s *Scheduler) classify(err error) (class Class) {
-	shield(func() { class = s.cfg.Classify(err) })
+	rescue.Hook(func() { class = s.cfg.Classify(err) })
 	return class
 }
 
-// statusForThrottle hides a 429 that waiting does not cure, and shows as a 429
-// a rate limit that came with another status.
-func statusForThrottle(status int, class Class) int {
-	switch {
-	case class == ClassRateLimit:
-		return http.StatusTooManyRequests
-	case status == http.StatusTooManyRequests:
-		return http.StatusBadRequest
+func (v *verdict) reply() failure.Reply {
+	if v.failure == nil {
+		return failure.Reply{}
 	}
-	return status
+	return failure.Reply(*v.failure)
 }
 
-// blameLocked tells the breakers how an attempt ended. They count calls, so an
-// attempt that will be repeated on this route counts only if it was a probe.
-func (s *Scheduler) blameLocked(p *Permit, v *verdict, repeating bool) {
-	r, tenant := p.course.route, p.job.tenant.name
+func (v *verdict) blame() failure.Blame {
 	if v.err == nil {
-		p.tenantBreaker.Settle(breaker.Success)
-		p.providerBreaker.Settle(breaker.Success)
-		r.witnesses.Record(s.now, tenant, false)
-		r.retries.Earn()
+		return failure.Success
+	}
+	return failure.Class(v.class).Blame()
+}
+
+// observeFailure tells the route what an error says and Observe did not.
+func (p *Permit) observeFailure(ctx context.Context, v *verdict, status *permitStatus, now timeline.Instant) {
+	if v.err == nil {
 		return
 	}
-	switch v.class {
-	case ClassCaller, ClassTooLarge:
-		p.tenantBreaker.Settle(breaker.Failure)
-	case ClassOutage, ClassCredentials:
-		r.witnesses.Record(s.now, tenant, true)
-		if !repeating || p.providerBreaker.Probe() {
-			p.providerBreaker.Settle(breaker.Failure)
-		}
-	case ClassBilling:
-		r.breaker.Trip()
-		r.outOfCredit = true
-	case ClassRateLimit, ClassCancelled:
-	default:
-		r.witnesses.Record(s.now, tenant, true)
-		if !r.witnesses.OthersFailing(s.now, tenant) {
-			p.tenantBreaker.Settle(breaker.Failure)
-		}
+	reply := v.reply()
+	if status.http == 0 && (v.class == ClassRateLimit || reply.Status >= http.StatusBadRequest) {
+		status.http = clampStatus(reply.Status)
 	}
-	p.tenantBreaker.Cancel()
-	p.providerBreaker.Cancel()
+	p.job.s.announce(ctx, p.seat.Route(), p.seat.ObserveFailure(failure.Class(v.class), reply, now))
+}
+
+// result decides what an attempt is charged.
+func (p *Permit) result(v *verdict, total *usage.Total, status permitStatus, now timeline.Instant) spendcap.Result {
+	result := spendcap.Result{Wait: p.wait, Duration: now.Sub(p.started), Outcome: spendcap.Succeeded}
+	rejected := !status.accepted() && v.failure != nil && v.failure.Status >= http.StatusBadRequest
+	switch {
+	case total.Known:
+		result.Usage, result.Estimated = total.Usage, total.Estimated && total.Usage != spendcap.Usage{}
+	case !rejected && (status.accepted() || !v.unsent):
+		result.Usage, result.Estimated = p.job.estimate(), true
+	}
+	switch {
+	case v.err == nil:
+	case rejected:
+		result.Outcome = spendcap.Rejected
+	case status.lapsed != nil:
+		result.Outcome = spendcap.TimedOut
+	case v.class == ClassCancelled:
+		result.Outcome = spendcap.Cancelled
+	default:
+		result.Outcome = spendcap.Failed
+	}
+	return result
 }

@@ -33,8 +33,9 @@ func (l *Ledger) Adjust(ctx context.Context, a Adjustment) error {
 	}
 	var n news
 	defer l.publish(ctx, &n)
-	l.mu.Lock()
-	c := l.beginLocked(&in, &n)
+	now, s := l.advance(&n), l.shardOf(in.Tenant)
+	l.lock(s)
+	c := l.beginLocked(s, &in, now)
 	c.price, c.unpriced, c.held = &noPrice, false, 0
 	if l.remote != nil {
 		c.prepareForStore(false)

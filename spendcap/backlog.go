@@ -119,11 +119,33 @@ func (l *Ledger) Pending() bool {
 // Flush writes the backlog and the refusal counts as they stood when it began.
 // Charges, cancellations and counts each stop at their first failure. Whoever
 // gives a Ledger a Store calls Flush about once a second while Pending, and
-// before exit. A hook must not call it.
+// before exit. A hook must not call it. An error gives the number and the sum of
+// the charges that are left.
 func (l *Ledger) Flush(ctx context.Context) error {
 	if l.remote == nil {
 		return nil
 	}
+	err := l.flush(ctx)
+	if err == nil {
+		return nil
+	}
+	if count, sum := l.remote.backlog.owed(); count > 0 {
+		return fmt.Errorf("spendcap: %d charges of %v in all are not stored: %w", count, sum, err)
+	}
+	return err
+}
+
+// owed sums the charges that wait.
+func (b *backlog) owed() (count int, sum Money) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, w := range b.charges {
+		sum = clampedAdd(sum, w.charge.cost)
+	}
+	return len(b.charges), sum
+}
+
+func (l *Ledger) flush(ctx context.Context) error {
 	b := &l.remote.backlog
 	select {
 	case b.flushing <- struct{}{}:
@@ -164,7 +186,7 @@ func (l *Ledger) flushRefusals(ctx context.Context, rows int) error {
 	r, b := l.remote, &l.remote.backlog
 	for rows > 0 || b.unacked.Load() {
 		if !b.unacked.Load() {
-			b.batch = RefusalBatch{ID: l.newIdentity(), Counts: b.takeRefusals()}
+			b.batch = RefusalBatch{ID: l.identity(l.serial.Add(1)), Counts: b.takeRefusals()}
 			rows -= refusalsPerBatch
 		}
 		bounded, cancel := context.WithTimeout(ctx, r.timeout)
@@ -177,11 +199,4 @@ func (l *Ledger) flushRefusals(ctx context.Context, rows int) error {
 		b.unacked.Store(false)
 	}
 	return nil
-}
-
-func (l *Ledger) newIdentity() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.serial++
-	return l.identity(l.serial)
 }

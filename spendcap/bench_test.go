@@ -6,14 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/benbjohnson/clock"
-
-	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// BenchmarkCall is Admit and Settle over 10,000 tenants, on the clock that the
-// scheduler provides.
+// BenchmarkCall is Admit and Settle over 10,000 tenants.
 func BenchmarkCall(b *testing.B) {
 	const plenty = 1e6 * dollar
 	tenants := make([]string, 10_000)
@@ -29,7 +25,7 @@ func BenchmarkCall(b *testing.B) {
 		{"nested", spendcap.Call{Budgets: []spendcap.Budget{{Cap: plenty}, {Cap: plenty, Period: spendcap.Month, Shared: "org"}}}},
 	} {
 		b.Run(variant.name, func(b *testing.B) {
-			ledger, err := spendcap.New(spendcap.Config{Clock: timeline.NewStep(clock.New()), Prices: prices})
+			ledger, err := spendcap.New(spendcap.Config{Prices: prices})
 			if err != nil {
 				b.Fatal(err)
 			}

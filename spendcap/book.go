@@ -13,9 +13,10 @@ import (
 // book keeps accounts in memory, for the Ledger's default and for MemoryStore.
 // Its owner's lock guards it.
 type book struct {
-	tenants, shared idle.Map[string, *account]
-	oldest          Date                    // earlier days are forgotten
-	leases          agenda.Agenda[*posting] // of held postings
+	tenants idle.Map[string, *account]
+	shared  *idle.Map[string, *account] // common to all of a Ledger's books
+	oldest  Date                        // earlier days are forgotten
+	leases  agenda.Agenda[*posting]     // of held postings
 }
 
 type state uint8
@@ -48,9 +49,9 @@ type posting struct {
 
 func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) }
 
-func (b *book) pin(in *idle.Map[string, *account], name string) *account {
-	a := in.Get(name)
-	if a == nil {
+func (b *book) pin(in *idle.Map[string, *account], name string, ref *Ref) *account {
+	a, found := in.Find(name, (*idle.Ref[*account])(ref))
+	if !found {
 		a = new(account)
 		in.Put(strings.Clone(name), a, b.isIdle)
 	}
@@ -59,10 +60,10 @@ func (b *book) pin(in *idle.Map[string, *account], name string) *account {
 }
 
 // open finds p's accounts and keeps them from being forgotten until close.
-func (b *book) open(p *posting) {
-	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant))
+func (b *book) open(p *posting, ref *Ref) {
+	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant, ref))
 	for _, name := range p.sharedNames {
-		p.accounts = append(p.accounts, b.pin(&b.shared, name))
+		p.accounts = append(p.accounts, b.pin(b.shared, name, nil))
 	}
 }
 
@@ -103,10 +104,10 @@ func (b *book) withdraw(p *posting) {
 		}
 		b.leases.Clear(&p.lease)
 	case provisional:
-		b.open(p)
+		b.open(p, nil)
 		b.charge(p, new(p.estimated().negated()))
 	case unknown, ended:
-		b.open(p)
+		b.open(p, nil)
 	}
 }
 
@@ -156,31 +157,27 @@ func (b *book) standings(q StandingQuery) []Standing {
 }
 
 func (b *book) countRefusals(c RefusalCount) {
-	a := b.pin(&b.tenants, c.Tenant)
+	a := b.pin(&b.tenants, c.Tenant, nil)
 	a.day(c.Date, b.oldest).count("", nil, &tally{refused: c.Count})
 	a.open--
 }
 
-// totals releases the owner's lock now and then, so a long query stalls no call.
-func (b *book) totals(q Query, lock sync.Locker) ([]Total, error) {
+// summarize releases the owner's lock now and then, so a long query stalls no call.
+func (b *book) summarize(q Query, s *summary, lock sync.Locker) {
 	const tenantsPerTurn = 256
 	q.From = max(q.From, b.oldest)
-	s := summary{by: q.By, groups: make(map[group]*tally)}
 	if !q.AllTenants {
-		b.tenants.Get(q.Tenant).summarize(q.Tenant, &q, &s)
-		return s.totals()
+		b.tenants.Get(q.Tenant).summarize(q.Tenant, &q, s)
+		return
 	}
 	visited := 0
 	for tenant, a := range b.tenants.All() {
-		a.summarize(tenant, &q, &s)
+		a.summarize(tenant, &q, s)
 		if visited++; visited%tenantsPerTurn == 0 {
 			lock.Unlock()
 			lock.Lock()
 		}
 	}
-	lock.Unlock()
-	defer lock.Lock()
-	return s.totals()
 }
 
 func (a *account) summarize(tenant string, q *Query, s *summary) {
@@ -193,9 +190,4 @@ func (a *account) summarize(tenant string, q *Query, s *summary) {
 			a.past.days[i].summarize(tenant, q, s)
 		}
 	}
-}
-
-func (b *book) sweep(lock sync.Locker) {
-	b.tenants.Sweep(lock, b.isIdle)
-	b.shared.Sweep(lock, b.isIdle)
 }

@@ -10,6 +10,8 @@ import (
 type calendar struct {
 	today   Date
 	periods [Month + 1]period
+	kept    Date // earlier days are forgotten
+	leap    leap
 }
 
 type period struct {
@@ -45,9 +47,21 @@ func (c *calendar) span(b *Budget) Span {
 	return Span{Shared: b.Shared, From: p.from, To: p.to}
 }
 
-// oldest returns the first date to keep: no retention cuts into a current period.
-func (c *calendar) oldest(retained Date) Date {
-	return min(c.today-retained+1, c.periods[Week].from, c.periods[Month].from)
+// holdsAt reports whether c is still the calendar to go by.
+func (c *calendar) holdsAt(now time.Time) bool {
+	return now.Before(c.periods[Day].resets) && !c.leap.undoneAt(now)
+}
+
+// next returns the calendar that follows c, which is nil before the first.
+func (c *calendar) next(now time.Time, zone *time.Location, retained Date) *calendar {
+	next := newCalendar(now, zone)
+	// No retention cuts into a current period.
+	next.kept = min(next.today-retained+1, next.periods[Week].from, next.periods[Month].from)
+	if c != nil {
+		next.leap = c.leap
+		next.leap.note(c.today, next.today, zone)
+	}
+	return next
 }
 
 // leap is the time that the date last skipped: from the day that it left to the

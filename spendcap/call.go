@@ -8,13 +8,14 @@ import (
 	"time"
 )
 
-// call is the state behind a Hold. The Ledger's lock guards it. In memory it is
+// call is the state behind a Hold. Its shard's lock guards it. In memory it is
 // reused, and generation tells a stale Hold from the current one. With a Store
 // it is not, and only state and told change after Admit.
 type call struct {
 	posting
 
 	ledger     *Ledger
+	shard      *shard
 	generation uint64
 	serial     uint64
 	route      string

@@ -52,22 +52,22 @@ func (h Hold) Expire(ctx context.Context) error {
 		return nil
 	}
 	if c.state == provisional {
-		c.ledger.mu.Unlock()
+		c.shard.mu.Unlock()
 		return nil
 	}
 	ch := c.atEstimate()
 	return c.ledger.finishAndUnlock(ctx, c, &ch)
 }
 
-// lock returns the call with its Ledger locked, or nil if the hold has ended.
+// lock returns the call with its shard locked, or nil if the hold has ended.
 func (h Hold) lock() *call {
 	c := h.call
 	if c == nil {
 		return nil
 	}
-	c.ledger.mu.Lock()
+	c.ledger.lock(c.shard)
 	if c.generation != h.generation {
-		c.ledger.mu.Unlock()
+		c.shard.mu.Unlock()
 		return nil
 	}
 	return c
@@ -78,12 +78,12 @@ func (l *Ledger) finishAndUnlock(ctx context.Context, c *call, ch *charge) error
 	var n news
 	if l.remote == nil {
 		err := l.postLocked(c, ch, &n)
-		l.mu.Unlock()
+		c.shard.mu.Unlock()
 		l.publish(ctx, &n)
 		return err
 	}
 	l.concludeLocked(c, ch, &n)
-	l.mu.Unlock()
+	c.shard.mu.Unlock()
 	defer l.publish(ctx, &n) // last, so that a hook that panics loses no charge
 	return l.deliver(ctx, c.write(ch))
 }

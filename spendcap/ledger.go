@@ -6,10 +6,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
@@ -25,14 +27,20 @@ type Ledger struct {
 	onRecord func(context.Context, Record)
 	remote   *remote // nil without a Store
 
-	mu       sync.Mutex
-	reader   timeline.Reader
-	calendar *calendar
-	leap     leap
-	prices   *priceList
-	serial   uint64
-	book     book
-	spare    []*call
+	reader *timeline.Reader
+	prices atomic.Pointer[priceList]
+
+	dateMu   sync.Mutex // guards changes of calendar
+	calendar atomic.Pointer[calendar]
+
+	lapseMu   sync.Mutex   // guards changes of nextLapse
+	nextLapse atomic.Int64 // no lease ends before this Instant
+
+	shards [idle.ShardCount]shard
+	serial atomic.Uint64
+
+	sharedMu sync.Mutex
+	shared   idle.Map[string, *account]
 }
 
 // New returns a Ledger, or an error that names the field that is wrong.
@@ -51,7 +59,12 @@ func New(cfg Config) (*Ledger, error) {
 		name: rand.Text()[:16], clock: cfg.Clock, zone: cmp.Or(cfg.Location, time.UTC),
 		retained: wholeDays(cmp.Or(cfg.Retention, defaultRetention)),
 		onAlert:  cfg.OnAlert, onRecord: cfg.OnRecord,
-		reader: timeline.NewReader(cfg.Clock), prices: prices,
+		reader: timeline.NewReader(cfg.Clock),
+	}
+	l.prices.Store(prices)
+	l.nextLapse.Store(int64(timeline.Never))
+	for i := range l.shards {
+		l.shards[i].book.shared = &l.shared
 	}
 	if cfg.FallbackPrice != nil {
 		l.fallback = new(*cfg.FallbackPrice)
@@ -65,7 +78,10 @@ func New(cfg Config) (*Ledger, error) {
 // Admit holds the cost of the call's estimate in all of its budgets, or returns
 // a *Refusal and holds nothing. Other errors mean bad input or, with a Store,
 // that ctx ended.
-func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
+func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) { return l.AdmitRef(ctx, nil, in) }
+
+// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
+func (l *Ledger) AdmitRef(ctx context.Context, ref *Ref, in Call) (Hold, error) {
 	if err := l.validate(&in); err != nil {
 		return Hold{}, fmt.Errorf("spendcap: Call.%w", err)
 	}
@@ -73,18 +89,26 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 		return l.admitRemote(ctx, &in)
 	}
 	var n news
-	l.mu.Lock()
-	c := l.beginLocked(&in, &n)
+	now, s := l.advance(&n), l.shardOf(in.Tenant)
+	leaseEnds := timeline.Never
+	if in.Lease > 0 {
+		leaseEnds = l.reader.Now().Add(in.Lease)
+	}
+	l.lock(s)
+	c := l.beginLocked(s, &in, now)
 	hold := Hold{c, c.generation}
 	err := l.priceLocked(c, in.Force)
 	if err == nil {
-		err = l.holdLocked(c, in.Lease, in.Force, &n)
+		err = l.holdLocked(c, ref, leaseEnds, in.Force, &n)
 	}
 	if err != nil {
-		l.recycleLocked(c)
+		s.recycleLocked(c)
 		hold = Hold{}
 	}
-	l.mu.Unlock()
+	s.mu.Unlock()
+	if in.Lease > 0 {
+		l.watchLease(leaseEnds)
+	}
 	if n.alerts != nil || n.records != nil {
 		l.publishOrCancel(ctx, &n, hold)
 	}
@@ -112,22 +136,25 @@ func (l *Ledger) Check(ctx context.Context, in Call) error {
 		return l.checkRemote(ctx, &in)
 	}
 	var n news
-	l.mu.Lock()
-	c := l.beginLocked(&in, &n)
+	now, s := l.advance(&n), l.shardOf(in.Tenant)
+	l.lock(s)
+	c := l.beginLocked(s, &in, now)
 	err := l.priceLocked(c, false)
 	if err == nil {
 		err = l.checkLocked(c)
 	}
-	l.recycleLocked(c)
-	l.mu.Unlock()
+	s.recycleLocked(c)
+	s.mu.Unlock()
 	l.publish(ctx, &n)
 	return err
 }
 
 func (l *Ledger) checkLocked(c *call) error {
+	c.lockShared()
+	defer c.unlockShared()
 	var standings [MaxBudgets]Standing
 	for i := range c.budgets {
-		standings[i].Spent = l.book.standing(c.tenant, c.calendar.span(&c.budgets[i])).Spent
+		standings[i].Spent = c.shard.book.standing(c.tenant, c.calendar.span(&c.budgets[i])).Spent
 	}
 	return c.refusal(standings[:])
 }
@@ -139,54 +166,51 @@ func (l *Ledger) validate(in *Call) error {
 	return in.validateForStore()
 }
 
-// advanceLocked applies what has come due and returns the wall time.
-func (l *Ledger) advanceLocked(n *news) time.Time {
-	now := l.turnDateLocked()
-	if l.book.leases.Next() != timeline.Never {
-		l.lapseLocked(n)
-	}
+// advance applies what has come due and returns the wall time.
+func (l *Ledger) advance(n *news) time.Time {
+	now := l.turnDate()
+	l.lapse(n)
 	return now
 }
 
-// turnDateLocked lets the date go back only to undo a leap, so that a step of
-// the clock reopens no budget.
-func (l *Ledger) turnDateLocked() time.Time {
-	now := l.clock.Now()
-	if l.calendar == nil || !now.Before(l.calendar.periods[Day].resets) || l.leap.undoneAt(now) {
-		l.setDateLocked(now)
-	}
-	return now
-}
-
-func (l *Ledger) setDateLocked(now time.Time) {
-	next := newCalendar(now, l.zone)
-	if l.calendar != nil {
-		l.leap.note(l.calendar.today, next.today, l.zone)
-	}
-	l.calendar, l.book.oldest = next, next.oldest(l.retained)
-}
-
-func (l *Ledger) advance(ctx context.Context) *calendar {
+// catchUp is advance for a caller with nothing more to do under a lock.
+func (l *Ledger) catchUp(ctx context.Context) *calendar {
 	var n news
-	l.mu.Lock()
-	l.advanceLocked(&n)
-	cal := l.calendar
-	l.mu.Unlock()
+	l.advance(&n)
 	l.publish(ctx, &n)
-	return cal
+	return l.calendar.Load()
 }
 
-func (l *Ledger) beginLocked(in *Call, n *news) *call {
-	now := l.advanceLocked(n)
-	c := l.newCallLocked()
+// turnDate lets the date go back only to undo a leap, so that a step of the
+// clock reopens no budget. It returns the wall time.
+func (l *Ledger) turnDate() time.Time {
+	now := l.clock.Now()
+	if cal := l.calendar.Load(); cal != nil && cal.holdsAt(now) {
+		return now
+	}
+	l.dateMu.Lock()
+	defer l.dateMu.Unlock()
+	// A reading from before another goroutine's leap would seem to undo it.
+	now = l.clock.Now()
+	if cal := l.calendar.Load(); cal == nil || !cal.holdsAt(now) {
+		l.calendar.Store(cal.next(now, l.zone, l.retained))
+	}
+	return now
+}
+
+func (l *Ledger) beginLocked(s *shard, in *Call, now time.Time) *call {
+	c := s.newCallLocked(l)
 	c.describe(in)
-	l.serial++
-	c.serial, c.admitted, c.calendar, c.date = l.serial, now, l.calendar, l.calendar.today
+	if l.onRecord != nil || l.remote != nil {
+		c.serial = l.serial.Add(1)
+	}
+	c.admitted, c.calendar = now, l.calendar.Load()
+	c.date = c.calendar.today
 	return c
 }
 
 func (l *Ledger) priceLocked(c *call, force bool) (err error) {
-	found := l.prices.find(c.model)
+	found := l.prices.Load().find(c.model)
 	c.model, c.price = found.name, cmp.Or(found.price, l.fallback)
 	if c.unpriced = c.price == nil; c.unpriced {
 		c.price = &noPrice
@@ -206,18 +230,6 @@ func (l *Ledger) SetPrices(prices Prices) error {
 	if err != nil {
 		return err
 	}
-	l.mu.Lock()
-	l.prices = list
-	l.mu.Unlock()
+	l.prices.Store(list)
 	return nil
-}
-
-// Sweep forgets the tenants and days that are past retention. Tenants are also
-// forgotten as new ones arrive.
-func (l *Ledger) Sweep() {
-	l.advance(context.Background())
-	l.mu.Lock()
-	l.spare = nil
-	l.book.sweep(&l.mu)
-	l.mu.Unlock()
 }

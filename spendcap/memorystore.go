@@ -11,6 +11,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
@@ -20,7 +21,7 @@ import (
 // small programs.
 type MemoryStore struct {
 	mu      sync.Mutex
-	reader  timeline.Reader
+	reader  *timeline.Reader
 	book    book
 	calls   map[string]*storedCall
 	batches map[string]Date
@@ -36,7 +37,10 @@ type storedCall struct {
 // NewMemoryStore returns an empty store whose leases run on c, or on the system
 // clock if c is nil.
 func NewMemoryStore(c clock.Clock) *MemoryStore {
-	return &MemoryStore{reader: timeline.NewReader(c), calls: map[string]*storedCall{}, batches: map[string]Date{}}
+	return &MemoryStore{
+		reader: timeline.NewReader(c), book: book{shared: new(idle.Map[string, *account])},
+		calls: map[string]*storedCall{}, batches: map[string]Date{},
+	}
 }
 
 // lock takes the lock and applies the leases that have ended.
@@ -67,7 +71,8 @@ func (s *MemoryStore) retainLocked(latest Date) {
 	s.book.oldest = oldest
 	maps.DeleteFunc(s.calls, func(_ string, c *storedCall) bool { return c.date < oldest && c.state != held })
 	maps.DeleteFunc(s.batches, func(_ string, d Date) bool { return d < oldest })
-	s.book.sweep(&s.mu)
+	s.book.tenants.Sweep(&s.mu, s.book.isIdle)
+	s.book.shared.Sweep(&s.mu, s.book.isIdle)
 }
 
 // step runs change on the entry's call. An ended call is left alone; a call that
@@ -143,7 +148,7 @@ func (s *MemoryStore) Reserve(ctx context.Context, e Entry) (Reply, error) {
 		if c.state != unknown || slices.ContainsFunc(e.Limits, refuses) {
 			return nil
 		}
-		s.book.open(&c.posting)
+		s.book.open(&c.posting, nil)
 		if !s.book.hold(&c.posting, s.reader.Now().Add(e.Lease)) {
 			c.close()
 			return fmt.Errorf("holds of tenant %q: %w", c.tenant, ErrOverflow)
@@ -211,8 +216,10 @@ func (s *MemoryStore) Totals(ctx context.Context, q Query) ([]Total, error) {
 	if err := s.lock(ctx); err != nil {
 		return nil, err
 	}
-	defer s.mu.Unlock()
-	return s.book.totals(q, &s.mu)
+	sum := newSummary(q.By)
+	s.book.summarize(q, sum, &s.mu)
+	s.mu.Unlock()
+	return sum.totals()
 }
 
 // Records implements Store.

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 )
 
 // Prices holds prices by model name.
@@ -82,12 +84,12 @@ func (p Prices) validate() error {
 // maxMatches bounds the cache of matched names, which callers choose.
 const maxMatches = 4096
 
-// priceList is a private copy of Prices with a cache. The Ledger's lock guards it.
+// priceList is a private copy of Prices with a cache. It is safe for concurrent use.
 type priceList struct {
 	prices  Prices
 	behind  map[string]string
-	matches map[string]*pricedModel
-	last    *pricedModel
+	matches sync.Map // of names to *pricedModel
+	misses  atomic.Int64
 }
 
 // pricedModel is never changed. Totals keep its copy of the name, since the
@@ -101,21 +103,19 @@ func newPriceList(prices Prices) (*priceList, error) {
 	if err := prices.validate(); err != nil {
 		return nil, err
 	}
-	return &priceList{prices: maps.Clone(prices), behind: prices.behindProviders(), matches: map[string]*pricedModel{}}, nil
+	return &priceList{prices: maps.Clone(prices), behind: prices.behindProviders()}, nil
 }
 
 func (l *priceList) find(model string) *pricedModel {
-	if l.last != nil && l.last.name == model {
-		return l.last
+	if found, ok := l.matches.Load(model); ok {
+		return found.(*pricedModel)
 	}
-	if l.last = l.matches[model]; l.last == nil {
-		if len(l.matches) == maxMatches {
-			clear(l.matches)
-		}
-		l.last = &pricedModel{strings.Clone(model), l.match(model)}
-		l.matches[l.last.name] = l.last
+	if l.misses.Add(1)%maxMatches == 0 {
+		l.matches.Clear()
 	}
-	return l.last
+	found := &pricedModel{strings.Clone(model), l.match(model)}
+	l.matches.Store(found.name, found)
+	return found
 }
 
 func (l *priceList) match(model string) *Price {

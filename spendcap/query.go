@@ -87,6 +87,8 @@ type summary struct {
 	overflowed bool
 }
 
+func newSummary(by Grouping) *summary { return &summary{by: by, groups: make(map[group]*tally)} }
+
 func (s *summary) add(tenant string, date Date, k rowKey, t *tally) {
 	if *t == (tally{}) {
 		return

@@ -9,10 +9,8 @@ import (
 
 // Today returns the current date in the Ledger's time zone.
 func (l *Ledger) Today() Date {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.turnDateLocked()
-	return l.calendar.today
+	l.turnDate()
+	return l.calendar.Load().today
 }
 
 // Spent returns what the tenant has been charged today, without open holds.
@@ -32,7 +30,7 @@ func (l *Ledger) Balances(ctx context.Context, tenant string, budgets []Budget) 
 	if len(budgets) == 0 {
 		return nil, nil
 	}
-	cal := l.advance(ctx)
+	cal := l.catchUp(ctx)
 	standings, err := l.standings(ctx, cal.standingQuery(tenant, budgets))
 	if err != nil {
 		return nil, fmt.Errorf("spendcap: %w", err)
@@ -58,9 +56,12 @@ func (l *Ledger) standings(ctx context.Context, q StandingQuery) ([]Standing, er
 	if l.remote != nil {
 		return l.remote.standings(ctx, q)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.book.standings(q), nil
+	s := l.shardOf(q.Tenant)
+	l.lock(s)
+	defer s.mu.Unlock()
+	l.sharedMu.Lock()
+	defer l.sharedMu.Unlock()
+	return s.book.standings(q), nil
 }
 
 func (l *Ledger) validateQuery(q *Query) error {
@@ -84,13 +85,23 @@ func (l *Ledger) Totals(ctx context.Context, q Query) (totals []Total, err error
 	if l.remote != nil {
 		totals, err = l.remote.totals(ctx, q)
 	} else {
-		l.advance(ctx)
-		l.mu.Lock()
-		totals, err = l.book.totals(q, &l.mu)
-		l.mu.Unlock()
+		totals, err = l.totalsInMemory(ctx, q)
 	}
 	sortTotals(totals)
 	return totals, err
+}
+
+func (l *Ledger) totalsInMemory(ctx context.Context, q Query) ([]Total, error) {
+	l.catchUp(ctx)
+	sum := newSummary(q.By)
+	for i := range l.shards {
+		if s := &l.shards[i]; q.AllTenants || s == l.shardOf(q.Tenant) {
+			l.lock(s)
+			s.book.summarize(q, sum, &s.mu)
+			s.mu.Unlock()
+		}
+	}
+	return sum.totals()
 }
 
 // Records yields the Store's matching records by time, and stops at the first
@@ -114,12 +125,13 @@ func (l *Ledger) CountRefusal(tenant string) {
 	if l.validate(&Call{Tenant: tenant}) != nil {
 		tenant = Other
 	}
+	today := l.Today()
 	if l.remote != nil {
-		l.remote.backlog.countRefusal(tenant, l.Today())
+		l.remote.backlog.countRefusal(tenant, today)
 		return
 	}
-	l.mu.Lock()
-	l.turnDateLocked()
-	l.book.countRefusals(RefusalCount{Tenant: tenant, Date: l.calendar.today, Count: 1})
-	l.mu.Unlock()
+	s := l.shardOf(tenant)
+	l.lock(s)
+	defer s.mu.Unlock()
+	s.book.countRefusals(RefusalCount{Tenant: tenant, Date: today, Count: 1})
 }

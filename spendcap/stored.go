@@ -50,9 +50,10 @@ func (l *Ledger) beginRemote(ctx context.Context, in *Call) (*call, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	c := l.beginLocked(in, nil) // the book has no leases, so there is no news
+	now, s := l.turnDate(), l.shardOf(in.Tenant)
+	l.lock(s)
+	defer s.mu.Unlock()
+	c := l.beginLocked(s, in, now)
 	return c, l.priceLocked(c, in.Force)
 }
 
@@ -130,8 +131,8 @@ func (l *Ledger) alertsOf(c *call, reply Reply) *news {
 	if len(reply.Crossings) == 0 {
 		return &n
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	c.shard.mu.Lock()
+	defer c.shard.mu.Unlock()
 	for _, x := range reply.Crossings {
 		same := func(told Crossing) bool {
 			return told.Above == x.Above && c.limits[told.Limit].Span == c.limits[x.Limit].Span

@@ -16,7 +16,7 @@ const recheck = 100 * time.Millisecond
 // Throttle models the quota of one route. Create it with [New].
 type Throttle struct {
 	mu    sync.Mutex
-	clock timeline.Reader
+	clock *timeline.Reader
 
 	reserve        float64
 	slots          [2]int // by priority; 0: no ceiling

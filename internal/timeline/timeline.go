@@ -4,6 +4,7 @@ package timeline
 import (
 	"math"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -28,44 +29,57 @@ func (i Instant) Add(d time.Duration) Instant {
 func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
 
 // Reader reads a clock. After the clock steps back, time stands still until the
-// clock has caught up, so that no step mints quota. Its owner's lock guards it.
+// clock has caught up, so that no step mints quota. It is safe for concurrent use.
 type Reader struct {
 	clock  clock.Clock
 	step   *Step // set when clock is a Step, which has done the work already
 	system bool  // the clock is the system's, whose monotonic half is cheaper to read alone
 	start  time.Time
 	origin Instant
-	latest Instant
+	latest atomic.Int64
 }
 
 var systemClock = reflect.TypeOf(clock.New())
 
 // NewReader returns a Reader of c, or of the system clock if c is nil.
-func NewReader(c clock.Clock) Reader {
+func NewReader(c clock.Clock) *Reader {
 	if c == nil {
 		c = clock.New()
 	}
 	step, _ := c.(*Step)
 	start := c.Now()
-	origin := Instant(max(start.UnixNano(), 0))
-	return Reader{clock: c, step: step, system: reflect.TypeOf(c) == systemClock, start: start, origin: origin, latest: origin}
+	r := &Reader{clock: c, step: step, system: reflect.TypeOf(c) == systemClock, start: start, origin: Instant(max(start.UnixNano(), 0))}
+	r.latest.Store(int64(r.origin))
+	return r
 }
 
 // Now returns the latest time that the clock has shown.
 func (r *Reader) Now() Instant {
 	if r.step != nil {
-		return r.step.Instant()
+		return Instant(r.step.now.Load())
 	}
 	if r.system {
-		r.latest = r.origin.Add(time.Since(r.start))
-		return r.latest
+		return r.origin.Add(time.Since(r.start))
 	}
-	return r.observe(r.clock.Now())
+	return raise(&r.latest, r.locate(r.clock.Now()))
 }
 
-func (r *Reader) observe(t time.Time) Instant {
-	r.latest = max(r.latest, r.locate(t))
-	return r.latest
+// raise returns the later of two instants, and leaves it in the first.
+func raise(stored *atomic.Int64, now Instant) Instant {
+	for {
+		if latest := stored.Load(); latest >= int64(now) || stored.CompareAndSwap(latest, int64(now)) {
+			return max(now, Instant(latest))
+		}
+	}
+}
+
+// Until returns how long the clock itself has to run to reach at.
+func (r *Reader) Until(at Instant) time.Duration {
+	now := r.locate(r.clock.Now())
+	if now < 0 {
+		return at.Add(time.Duration(-now)).Sub(0)
+	}
+	return at.Sub(now)
 }
 
 // locate keeps clear of Never, which must stay in the future.

@@ -23,19 +23,25 @@ func TestSteppingBackAndForthAddsNoTime(t *testing.T) {
 	assert.Equal(t, time.Second, reader.Now().Sub(start))
 }
 
-func TestStepStandsStillUntilAdvanced(t *testing.T) {
+func TestStepMovesOnlyWhenSetAndOnlyForward(t *testing.T) {
 	mock := clock.NewMock()
 	step := timeline.NewStep(mock)
 	reader := timeline.NewReader(step)
-	start := reader.Now()
+	step.Set(5)
 
 	mock.Add(time.Minute)
-	assert.Equal(t, start, reader.Now())
-	assert.Equal(t, time.Minute, step.Remaining(start.Add(2*time.Minute)))
+	assert.EqualValues(t, 5, reader.Now())
+	assert.EqualValues(t, 5, step.Set(3))
+	step.Set(7)
+	assert.EqualValues(t, 7, reader.Now())
+}
 
-	step.Advance()
-	assert.Equal(t, time.Minute, reader.Now().Sub(start))
-	assert.True(t, step.Now().Equal(mock.Now()))
+func TestUntilCountsTheTimeThatTheClockSteppedBack(t *testing.T) {
+	mock := clock.NewMock()
+	reader := timeline.NewReader(mock)
+	at := reader.Now().Add(time.Minute)
+	mock.Add(-time.Hour)
+	assert.Equal(t, time.Hour+time.Minute, reader.Until(at))
 }
 
 func TestAddSaturates(t *testing.T) {

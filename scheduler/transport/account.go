@@ -1,10 +1,7 @@
 package transport
 
 import (
-	"runtime"
-	"sync"
-	"weak"
-
+	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
@@ -82,69 +79,19 @@ func (o ownPermit) settle(c charge, err error) error {
 	return o.permit.Done(err)
 }
 
-// A tab sums the requests made under a permit that the caller holds. The permit
-// always has the sum, since its holder may call Done at any moment.
-type tab struct {
-	mu        sync.Mutex
-	total     spendcap.Usage
-	estimates int // entries that are estimated
+// sharedPermit is the account of one request under a permit that the caller holds.
+// The permit always has the request's cost so far, since its holder may call Done
+// at any moment.
+type sharedPermit struct {
+	permit *scheduler.Permit
+	part   *usage.Request
 }
 
-// tabs holds each permit's tab for as long as the permit is in memory. All
-// transports share it, since a worker may call two clients under one permit.
-var tabs sync.Map // of weak.Pointer[scheduler.Permit] to *tab
+func (s sharedPermit) progress(c charge) { s.part.Set(c.usage, c.estimated) }
+func (s sharedPermit) unsent()           { s.progress(charge{}) }
+func (s sharedPermit) failed(c charge)   { s.progress(c) }
 
-// A tabEntry is the account of one request on a tab.
-type tabEntry struct {
-	permit  *scheduler.Permit
-	tab     *tab
-	charge  charge // guarded by tab.mu, like entered
-	entered bool
-}
-
-func openTab(permit *scheduler.Permit) *tabEntry {
-	key := weak.Make(permit)
-	held, found := tabs.LoadOrStore(key, &tab{})
-	if !found {
-		runtime.AddCleanup(permit, func(key weak.Pointer[scheduler.Permit]) { tabs.Delete(key) }, key)
-	}
-	return &tabEntry{permit: permit, tab: held.(*tab)}
-}
-
-func (e *tabEntry) progress(c charge) {
-	t := e.tab
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if e.entered && c == e.charge {
-		return // and so leave alone what the holder may have reported since
-	}
-	t.addLocked(e.charge, -1)
-	t.addLocked(c, 1)
-	e.charge, e.entered = c, true
-	sum := t.total
-	if sum == (spendcap.Usage{}) && t.estimates > 0 {
-		return // nothing could be metered, so the permit's own estimate stands
-	}
-	for _, n := range []*int64{&sum.Input, &sum.CacheRead, &sum.CacheWrite, &sum.Output} {
-		*n = min(*n, wire.MaxTokens)
-	}
-	charge{sum, t.estimates > 0}.reportTo(e.permit)
-}
-
-func (t *tab) addLocked(c charge, sign int64) {
-	t.total.Input += sign * c.usage.Input
-	t.total.CacheRead += sign * c.usage.CacheRead
-	t.total.CacheWrite += sign * c.usage.CacheWrite
-	t.total.Output += sign * c.usage.Output
-	if c.estimated {
-		t.estimates += int(sign)
-	}
-}
-
-func (e *tabEntry) unsent()         { e.progress(charge{}) }
-func (e *tabEntry) failed(c charge) { e.progress(c) }
-
-func (e *tabEntry) settle(c charge, _ error) error {
-	e.progress(c)
+func (s sharedPermit) settle(c charge, _ error) error {
+	s.progress(c)
 	return nil
 }

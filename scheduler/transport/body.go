@@ -58,7 +58,7 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	if b.ended == nil && n > 0 {
 		b.reply.Write(p[:n])
-		if entry, held := b.bill.(*tabEntry); held && b.refused == nil {
+		if entry, held := b.bill.(sharedPermit); held && b.refused == nil {
 			if result, ok := b.reply.SoFar(); ok {
 				entry.progress(b.exchange.charge(result))
 				b.shareFailure(entry, result)
@@ -88,7 +88,7 @@ var errPermitEnded = fmt.Errorf("transport: the stream's permit has ended: %w", 
 // the caller's permit, has nothing left to be charged to.
 func (b *meteredBody) outlivesPermit() bool {
 	x := b.exchange
-	_, held := b.bill.(*tabEntry)
+	_, held := b.bill.(sharedPermit)
 	return held && !x.shadow && b.refused == nil && (x.request.Stream || x.endpoint.Stream) &&
 		x.transport.scheduler.PermitFrom(b.ctx) == nil && b.ctx.Err() == nil
 }
@@ -139,7 +139,7 @@ func (b *meteredBody) settle(why error) {
 			b.settleErr = b.bill.settle(charge{}, b.refused)
 			return
 		}
-		if entry, held := b.bill.(*tabEntry); held {
+		if entry, held := b.bill.(sharedPermit); held {
 			b.shareFailure(entry, result)
 		}
 		b.settleErr = b.bill.settle(b.exchange.charge(result), b.verdict(result, why))
@@ -148,7 +148,7 @@ func (b *meteredBody) settle(why error) {
 
 // shareFailure tells a permit that the caller holds of an error inside the body,
 // which the caller's SDK will report as an error of its own.
-func (b *meteredBody) shareFailure(entry *tabEntry, result wire.Result) {
+func (b *meteredBody) shareFailure(entry sharedPermit, result wire.Result) {
 	if result.Error != nil && !b.shared {
 		b.shared = true
 		entry.permit.ObserveFailure(*b.failureIn(result))

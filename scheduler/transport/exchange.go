@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
 )
@@ -67,7 +69,7 @@ func (x *exchange) run() (*http.Response, error) {
 	}
 	x.estimate()
 	if permit != nil {
-		x.send(ctx, permit, openTab(permit))
+		x.send(ctx, permit, sharedPermit{permit, usage.From(ctx).NewRequest()})
 		return x.outcome(x.err)
 	}
 	call, err := x.describe(ctx, s)
@@ -133,7 +135,7 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 	if err != nil {
 		x.err = sendError(ctx, err)
 		c := x.unanswered()
-		if connection.neverMade() || neverSent(err) {
+		if connection.neverMade() || failure.NeverSent(err) {
 			c = charge{}
 		}
 		bill.failed(c)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +11,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/llmsched/llmsched/internal/failure"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/scheduler"
@@ -35,15 +34,15 @@ func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bi
 		header = said.Header
 		maps.Copy(header, resp.Header)
 	}
-	failure := newFailure(resp.StatusCode, &said)
-	failure.RetryAfter = max(failure.RetryAfter, retryHint(header, len(said.Header) > 0))
-	permit.ObserveFailure(*failure)
+	refused := newFailure(resp.StatusCode, &said)
+	refused.RetryAfter = max(refused.RetryAfter, retryHint(header, len(said.Header) > 0, x.transport.scheduler.Clock().Now()))
+	permit.ObserveFailure(*refused)
 	permit.Observe(resp.StatusCode, header)
 
 	if len(data) > maxErrorBody && err == nil {
 		// The rest can be read only while the permit lasts, so the body settles it.
 		resp.Body = prefixed(data, resp.Body)
-		resp.Body = x.meter(ctx, resp, bill, failure)
+		resp.Body = x.meter(ctx, resp, bill, refused)
 		return true
 	}
 	_ = resp.Body.Close() // all that it had is in data and err
@@ -53,19 +52,15 @@ func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bi
 		_ = bill.settle(charge{}, nil) // the scheduler reports a store's failure
 		return true
 	}
-	x.err = failure
+	x.err = refused
 	bill.failed(charge{})
-	return resp.Header.Get(shouldRetryHeader) == "false" && isRetried(scheduler.Classify(failure)) && len(x.fallbacks) == 0
-}
-
-func isRetried(class scheduler.Class) bool {
-	return class == scheduler.ClassRateLimit || class == scheduler.ClassOutage
+	return resp.Header.Get(shouldRetryHeader) == "false" && failure.Reply(*refused).Class().Retried() && len(x.fallbacks) == 0
 }
 
 // retryHint returns the wait that headers ask for. OpenRouter, which puts them in
 // the body, asks for none, but its windows are fixed: nothing is back before the reset.
-func retryHint(h http.Header, fromBody bool) time.Duration {
-	snapshot := quota.Parse(h, time.Now())
+func retryHint(h http.Header, fromBody bool, now time.Time) time.Duration {
+	snapshot := quota.Parse(h, now)
 	wait := snapshot.RetryAfter
 	for _, limit := range snapshot.Limits {
 		if fromBody && limit.Remaining == 0 {
@@ -75,20 +70,9 @@ func retryHint(h http.Header, fromBody bool) time.Duration {
 	return wait
 }
 
-// newFailure keeps the more specific of two codes, unless only the broader one
-// can be classed or it alone tells of a billing problem.
 func newFailure(status int, said *wire.Error) *scheduler.Failure {
-	specific := &scheduler.Failure{Status: status, Code: said.Code, Message: said.Message, RetryAfter: said.RetryAfter}
-	if said.Type == "" {
-		return specific
-	}
-	broad := *specific
-	broad.Code = said.Type
-	class, broadClass := scheduler.Classify(specific), scheduler.Classify(&broad)
-	if class != broadClass && (class == scheduler.ClassUnknown || broadClass == scheduler.ClassBilling) {
-		return &broad
-	}
-	return specific
+	reply := failure.Reply{Status: status, Code: said.Code, Message: said.Message, RetryAfter: said.RetryAfter}
+	return new(scheduler.Failure(reply.WithType(said.Type)))
 }
 
 // A heldBody gives again what was read from a reply, and then the error that
@@ -136,7 +120,7 @@ func sendError(ctx context.Context, err error) error {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
 		return context.DeadlineExceeded
 	}
-	if _, own := errors.AsType[uploadError](err); own || isMalformed(err) {
+	if _, own := errors.AsType[uploadError](err); own || failure.Malformed(err) {
 		return err
 	}
 	return connectionError{err}
@@ -149,14 +133,6 @@ func contextError(ctx context.Context) error {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", err, cause)
-}
-
-// isMalformed recognises net/http's refusals to send a request, which have no
-// type. They must not pass for outages: one tenant could open a route's breaker.
-func isMalformed(err error) bool {
-	text := err.Error()
-	return strings.HasPrefix(text, "net/http: invalid") || strings.HasPrefix(text, "unsupported protocol scheme") ||
-		strings.HasPrefix(text, "http: no Host") || strings.HasPrefix(text, "http: nil Request")
 }
 
 // A connectionWatch tells whether a request got a connection, which the error of
@@ -174,14 +150,3 @@ func (w *connectionWatch) attach(ctx context.Context) context.Context {
 
 // neverMade is false under a base transport that does not trace.
 func (w *connectionWatch) neverMade() bool { return w.sought.Load() && !w.got.Load() }
-
-// neverSent reports whether err shows that no request reached the provider.
-func neverSent(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") {
-		return true
-	}
-	_, lookup := errors.AsType[*net.DNSError](err)
-	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
-	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
-	return lookup || certificate || notTLS || isMalformed(err) || strings.Contains(err.Error(), "TLS handshake timeout")
-}

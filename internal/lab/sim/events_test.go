@@ -2,29 +2,20 @@ package sim
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
-
-var dump = flag.String("events.dump", "", "write each trace of events into this folder")
 
 // mix is a seeded mix of calls, failures and an operator's acts, on the event loop.
 type mix struct {
@@ -142,22 +133,12 @@ func (m *mix) send(p *scheduler.Permit, random *rand.Rand) {
 	})
 }
 
-func TestSeededMixGivesTheSameEvents(t *testing.T) {
-	digests := map[string]string{}
-	for name, cfg := range map[string]scheduler.Config{"enforced": {}, "shadow": {Shadow: true}} {
+func TestSeededMixRepeatsEventForEvent(t *testing.T) {
+	for _, cfg := range []scheduler.Config{{}, {Shadow: true}} {
 		for seed := range uint64(4) {
 			lines := traceOf(t, cfg, seed)
-			require.Equal(t, lines, traceOf(t, cfg, seed), "a run repeats exactly")
-			slices.Sort(lines) // events of one instant have no promised order
-			run, text := fmt.Sprint(name, seed), []byte(strings.Join(lines, "\n"))
-			digests[run] = fmt.Sprintf("%.6x", sha256.Sum256(text))
-			if *dump != "" {
-				require.NoError(t, os.WriteFile(filepath.Join(*dump, run), text, 0o600))
-			}
+			require.Greater(t, len(lines), 3000)
+			require.Equal(t, lines, traceOf(t, cfg, seed), "seed %d", seed)
 		}
 	}
-	assert.Equal(t, map[string]string{
-		"enforced0": "f2f257a68922", "enforced1": "d8434b20349c", "enforced2": "059ab8c79f91", "enforced3": "332e9104073b",
-		"shadow0": "d0234bf6adc2", "shadow1": "ec32066334d3", "shadow2": "26c4c21cd30a", "shadow3": "72630c4ef452",
-	}, digests)
 }

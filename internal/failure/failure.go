@@ -1,0 +1,85 @@
+// Package failure knows what providers' errors mean: what class a failure is,
+// whose fault it is, and whether the call is retried or moved. It has no state.
+package failure
+
+import (
+	"math/rand/v2"
+	"net/http"
+	"time"
+)
+
+// Class is a kind of failure.
+type Class uint8
+
+// The classes have the values of package scheduler's, which documents them.
+const (
+	Unknown Class = iota
+	RateLimit
+	Billing
+	TooLarge
+	Outage
+	Credentials
+	Caller
+	Cancelled
+)
+
+// Retried reports whether another attempt on the same route may help.
+func (c Class) Retried() bool { return c == RateLimit || c == Outage }
+
+// Moves reports whether a fallback may help.
+func (c Class) Moves() bool {
+	return c.Retried() || c == Billing || c == Credentials || c == TooLarge
+}
+
+// Blame says whom an attempt counts against.
+type Blame uint8
+
+// The kinds of blame.
+const (
+	Success  Blame = iota // it counts for both the tenant and the provider
+	Nobody                // it counts neither way
+	Tenant                // it counts against the tenant's breaker
+	Provider              // it counts against the provider's breaker
+	Account               // the provider's account is spent
+	Unclear               // the tenant's, unless others are failing too
+)
+
+// Blame returns whose fault a failure of this class is.
+func (c Class) Blame() Blame {
+	switch c {
+	case Caller, TooLarge:
+		return Tenant
+	case Outage, Credentials:
+		return Provider
+	case Billing:
+		return Account
+	case RateLimit, Cancelled:
+		return Nobody
+	default:
+		return Unclear
+	}
+}
+
+// ThrottleStatus returns the status to show a throttle. It hides a 429 that
+// waiting does not cure, and shows as a 429 a rate limit that came with another status.
+func (c Class) ThrottleStatus(status int) int {
+	switch {
+	case c == RateLimit:
+		return http.StatusTooManyRequests
+	case status == http.StatusTooManyRequests:
+		return http.StatusBadRequest
+	}
+	return status
+}
+
+const maxBackoff = 30 * time.Second
+
+// Backoff returns the pause after the given number of failed attempts: between
+// half and all of a ceiling that starts at base and doubles.
+func Backoff(random *rand.Rand, base time.Duration, failed int) time.Duration {
+	ceiling := base
+	for ; failed > 1 && ceiling < maxBackoff; failed-- {
+		ceiling = min(2*ceiling, maxBackoff)
+	}
+	return ceiling - time.Duration(random.Int64N(int64(ceiling/2)+1))
+}

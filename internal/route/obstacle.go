@@ -1,0 +1,71 @@
+package route
+
+import (
+	"time"
+
+	"github.com/llmsched/llmsched/throttle"
+)
+
+// retryHint is the retry time for what may clear at any moment.
+const retryHint = time.Second
+
+// Reason says what keeps a call from starting.
+type Reason uint8
+
+// The reasons.
+const (
+	None Reason = iota
+	Quota
+	Slots
+	Paused
+	Down
+	OutOfCredit
+	TooLarge
+	NoWorker
+)
+
+// Obstacle is what keeps a call from starting on a route. The zero value is nothing.
+type Obstacle struct {
+	Reason Reason
+	// Recheck is when to ask again. At 0, only the end of a call can clear it.
+	Recheck time.Duration
+
+	atLeast, pausedFor time.Duration
+}
+
+func (o Obstacle) down() bool { return o.Reason == Down || o.Reason == OutOfCredit }
+
+// RetryAfter returns the retry time of a refusal, which is 0 if waiting will not help.
+func (o Obstacle) RetryAfter() time.Duration {
+	switch {
+	case o.Reason == TooLarge:
+		return 0
+	case o.Recheck == 0:
+		return retryHint
+	}
+	return max(o.Recheck, o.atLeast)
+}
+
+// Sooner reports whether o will clear before other.
+func (o Obstacle) Sooner(other Obstacle) bool {
+	a, b := o.RetryAfter(), other.RetryAfter()
+	return a != 0 && (b == 0 || a < b)
+}
+
+// Repels reports whether a call with this much time left should try a fallback.
+func (o Obstacle) Repels(left time.Duration) bool {
+	return o.Reason == TooLarge || o.down() || o.Reason != None && max(o.atLeast, o.pausedFor) > left
+}
+
+// Defeats reports whether a call with nowhere else to go should be refused now.
+// Batch work waits out most things, but a blocked caller is not kept through a
+// pause that outlasts its deadline.
+func (o Obstacle) Defeats(priority throttle.Priority, blocked bool, left time.Duration) bool {
+	switch {
+	case o.Reason == TooLarge:
+		return true
+	case priority == throttle.Interactive:
+		return o.down() || o.Reason != None && o.atLeast > left
+	}
+	return o.Reason == Paused && o.atLeast > left && blocked
+}

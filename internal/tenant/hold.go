@@ -1,0 +1,216 @@
+package tenant
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/llmsched/llmsched/admission"
+	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// storeLeaseSlack keeps a store from ending a lease that this process, which
+// times the permit itself, is about to end.
+const storeLeaseSlack = 5 * time.Second
+
+// Claim is what an attempt asks of its tenant.
+type Claim struct {
+	Model, Route string
+	Estimate     spendcap.Usage
+	Tags         map[string]string
+	Batch        bool
+	// Retry marks a further attempt of a call that has been counted.
+	Retry bool
+	// Wait is how long the call may yet wait once it is admitted.
+	Wait time.Duration
+}
+
+func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
+	plan := t.Plan()
+	var lease time.Duration
+	if t.shard.table.HasStore() {
+		lease = min(plan.Lease(), indefinitely) + min(max(c.Wait, 0), indefinitely) + storeLeaseSlack
+	}
+	return admission.Call{Tenant: t.name, Limits: plan.Limits, Tokens: c.Estimate.Input + c.Estimate.Output, Retry: c.Retry, Lease: lease},
+		spendcap.Call{
+			Tenant: t.name, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
+			Budgets: plan.Budgets, Estimate: c.Estimate, Lease: lease,
+		}
+}
+
+// Check refuses work that the tenant cannot pay for, or that is larger than its
+// ceiling. It takes nothing.
+func (t *Tenant) Check(ctx context.Context, c *Claim) error {
+	tb := t.shard.table
+	ceilings, money := t.calls(c)
+	err := tb.ceilings.Check(ceilings)
+	if err == nil && (len(money.Budgets) > 0 || money.Tags != nil) {
+		err = tb.Ledger.Check(ctx, money)
+	}
+	if err != nil {
+		return explain(err)
+	}
+	return nil
+}
+
+// Hold is what an attempt has of its tenant's breaker, ceilings and budgets. The
+// zero Hold has nothing. Calls of its methods must not overlap.
+type Hold struct {
+	tenant   *Tenant
+	breaker  breaker.Hold
+	ceilings admission.Hold
+	money    spendcap.Hold
+}
+
+// Admit fills an empty Hold, or returns an error and leaves it empty. With
+// Config.Force, a *Refusal comes with a Hold that counts the money all the same.
+// Admit waits for the stores, but no longer than ctx lasts.
+func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
+	var generation uint64
+	var err error
+	if c.Batch {
+		if generation, err = t.beginCheck(); err != nil && !t.shard.table.cfg.Force {
+			return err
+		}
+	}
+	err = cmp.Or(err, t.take(ctx, c, h))
+	t.reportBreaker(ctx)
+	if err == nil {
+		return nil
+	}
+	err = explain(err)
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		refusal.generation = generation
+	}
+	return err
+}
+
+// take asks the ceilings before the budgets, so that a flood which they refuse
+// never holds money. It returns the first refusal.
+func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
+	tb := t.shard.table
+	force := tb.cfg.Force
+	ceilings, money := t.calls(c)
+	var err error
+	if h.breaker, refused = tb.breakers.AdmitRef(&t.circuit, t.name); refused != nil && !force {
+		return refused
+	}
+	if h.ceilings, err = tb.ceilings.AdmitRef(ctx, &t.meters, ceilings); err != nil && !force {
+		h.breaker.Cancel()
+		return err
+	}
+	refused = cmp.Or(refused, err)
+	if h.money, err = tb.Ledger.AdmitRef(ctx, &t.account, money); err == nil {
+		h.tenant = t
+		return refused
+	}
+	refused = cmp.Or(refused, err)
+	taken := h.ceilings
+	h.ceilings = admission.Hold{}
+	// An undo that the store misses is reported, and lapses with its lease.
+	await(ctx, tb.Detach(func() { _ = taken.Cancel(ctx) }))
+	if money.Force = force; force {
+		if h.money, err = tb.Ledger.AdmitRef(ctx, &t.account, money); err == nil {
+			h.tenant = t
+			return refused
+		}
+		refused = err
+	}
+	h.breaker.Cancel()
+	return refused
+}
+
+// Detach runs a step that ends a Hold without making its caller wait for a store.
+// It returns a channel that is closed when the step is over, or nil if it is already.
+func (tb *Table) Detach(step func()) <-chan struct{} {
+	if !tb.HasStore() {
+		step()
+		return nil
+	}
+	done := make(chan struct{})
+	tb.cfg.Tasks.Go(func() {
+		defer close(done)
+		step()
+	})
+	return done
+}
+
+func await(ctx context.Context, done <-chan struct{}) {
+	if done != nil {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Judge tells the tenant's breaker how the attempt ended, and counts its tokens.
+func (t *Tenant) Judge(ctx context.Context, h *Hold, blame failure.Blame, tokens int64, now timeline.Instant) {
+	switch blame {
+	case failure.Success:
+		h.breaker.Settle(breaker.Success)
+	case failure.Tenant:
+		h.breaker.Settle(breaker.Failure)
+	default:
+		h.breaker.Cancel()
+	}
+	t.reportBreaker(ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.tokens.Add(now, tokens)
+}
+
+// Settle replaces the estimates with what was used. It returns only the ledger's
+// error: a release that a store misses is repeated, and only money is at stake.
+func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result) (spendcap.Money, error) {
+	if h.tenant == nil {
+		return 0, nil
+	}
+	defer h.tenant.Retry()
+	// Two stores are told at the same time.
+	if tb := h.tenant.shard.table; tb.cfg.Ceilings.Store != nil && tb.cfg.Ledger.Store != nil && !tb.cfg.Tasks.Inline() {
+		var release sync.WaitGroup
+		release.Go(func() { _ = h.ceilings.Settle(ctx, tokens) })
+		defer release.Wait()
+	} else {
+		_ = h.ceilings.Settle(ctx, tokens)
+	}
+	return h.money.Settle(ctx, *result)
+}
+
+// Expire frees the slot and charges the estimate, until Settle or Cancel replaces it.
+// What a store misses, here and in Cancel, is reported and written later.
+func (h *Hold) Expire(ctx context.Context) {
+	if h.tenant != nil {
+		_ = h.ceilings.Expire(ctx)
+		_ = h.money.Expire(ctx)
+		h.tenant.Retry()
+	}
+}
+
+// Cancel gives everything back.
+func (h *Hold) Cancel(ctx context.Context) {
+	if h.breaker.Cancel(); h.tenant != nil {
+		_ = h.ceilings.Cancel(ctx)
+		_ = h.money.Cancel(ctx)
+		h.tenant.Retry()
+	}
+}
+
+// Abandon is Cancel for a Hold whose call never started, and leaves it empty. It
+// waits for the stores only if asked to, and then no longer than ctx lasts.
+func (h *Hold) Abandon(ctx context.Context, wait bool) {
+	if h.breaker.Cancel(); h.tenant == nil {
+		return
+	}
+	taken := *h
+	*h = Hold{}
+	if done := taken.tenant.shard.table.Detach(func() { taken.Cancel(ctx) }); wait {
+		await(ctx, done)
+	}
+}

@@ -1,0 +1,133 @@
+package tenant
+
+import "github.com/llmsched/llmsched/internal/timeline"
+
+// defaultMaxQueued bounds a tenant's waiting calls of one priority.
+const defaultMaxQueued = 10_000
+
+// Call is an accepted call that is not running.
+type Call interface {
+	// Reweigh says that its tenant's weight has changed. No lock is held.
+	Reweigh()
+}
+
+// Waiter is a Call's place among its tenant's others. The tenant's lock guards it.
+type Waiter struct {
+	call         Call
+	older, newer *Waiter // nil unless it is waiting
+	batch        bool
+}
+
+func (w *Waiter) priority() int {
+	if w.batch {
+		return 1
+	}
+	return 0
+}
+
+// Join counts a new call as waiting, until Leave. If too many are, it returns a
+// *Refusal and, unless Config.Force is set, does not count it.
+func (t *Tenant) Join(w *Waiter, call Call, batch bool) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	w.call, w.batch = call, batch
+	if t.fullLocked(w) {
+		if err = (&Refusal{Reason: QueueFull, RetryAfter: retryHint}); !t.shard.table.cfg.Force {
+			return err
+		}
+	}
+	t.joinLocked(w)
+	return err
+}
+
+// Rejoin is Join for a call's next attempt, which no bound refuses.
+func (t *Tenant) Rejoin(w *Waiter) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.joinLocked(w)
+}
+
+func (t *Tenant) fullLocked(w *Waiter) bool {
+	tb := t.shard.table
+	total, all := tb.cfg.MaxWaiting, int(tb.waiting.Load())
+	own, bound := int(t.waiting[w.priority()]), defaultMaxQueued
+	if limit := t.Plan().MaxQueued; w.batch && limit > 0 {
+		bound = limit
+	}
+	return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
+}
+
+func (t *Tenant) joinLocked(w *Waiter) {
+	tb := t.shard.table
+	if t.oldest == nil {
+		t.oldest, w.older, w.newer = w, w, w
+		tb.backlogged.Add(1)
+	} else {
+		w.older, w.newer = t.oldest.older, t.oldest
+		w.older.newer, w.newer.older = w, w
+	}
+	t.waiting[w.priority()]++
+	tb.waiting.Add(1)
+}
+
+// Exit is the way in which a call stops waiting.
+type Exit uint8
+
+// The ways.
+const (
+	Started Exit = iota
+	Expired
+	Ended // for any other reason
+)
+
+// Leave ends a call's wait, if it has one.
+func (t *Tenant) Leave(w *Waiter, how Exit, now timeline.Instant) {
+	if t.leave(w, how, now) {
+		t.Retry() // the job that did not fit is gone, and the next may
+	}
+}
+
+func (t *Tenant) leave(w *Waiter, how Exit, now timeline.Instant) (wasInTheWay bool) {
+	tb := t.shard.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if w.newer == nil {
+		return false
+	}
+	if w.newer == w {
+		t.oldest = nil
+		tb.backlogged.Add(-1)
+	} else if w.older.newer, w.newer.older = w.newer, w.older; t.oldest == w {
+		t.oldest = w.newer
+	}
+	w.older, w.newer = nil, nil
+	t.waiting[w.priority()]--
+	tb.waiting.Add(-1)
+	if w.batch && how == Expired {
+		t.expired++
+	}
+
+	b := t.backlog.Load()
+	switch {
+	case b == nil:
+		return false
+	case t.oldest == nil:
+		t.closeBacklogLocked(b)
+		return false
+	case w.batch && how == Started:
+		b.started.Add(now, 1)
+		b.reported = None
+	}
+	return b.heldFor == w
+}
+
+// Waiters returns the tenant's waiting calls, oldest first.
+func (t *Tenant) Waiters() []Call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	calls := make([]Call, t.waiting[0]+t.waiting[1])
+	for i, w := 0, t.oldest; i < len(calls); i, w = i+1, w.newer {
+		calls[i] = w.call
+	}
+	return calls
+}

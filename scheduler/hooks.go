@@ -1,0 +1,111 @@
+package scheduler
+
+import (
+	"context"
+
+	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/rescue"
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// deferredHooks is a context that collects the hooks of a step, so that they can
+// run once the step is over, or on another goroutine.
+type deferredHooks struct {
+	context.Context
+	hooks []func()
+}
+
+func (d *deferredHooks) run() {
+	for _, hook := range d.hooks {
+		rescue.Hook(hook)
+	}
+	d.hooks = nil
+}
+
+// tell runs a user's hook, now unless ctx defers it.
+func tell(ctx context.Context, hook func()) {
+	if d, ok := ctx.(*deferredHooks); ok {
+		d.hooks = append(d.hooks, hook)
+	} else {
+		rescue.Hook(hook)
+	}
+}
+
+// plain returns the context that a hook is to see.
+func plain(ctx context.Context) context.Context {
+	if d, ok := ctx.(*deferredHooks); ok {
+		return d.Context
+	}
+	return ctx
+}
+
+func (s *Scheduler) emit(ctx context.Context, e Event) {
+	if s.cfg.OnEvent != nil {
+		s.emitWith(ctx, plain(ctx), e)
+	}
+}
+
+// emitWith is apart so that an event nobody hears never reaches the heap.
+//
+//go:noinline
+func (s *Scheduler) emitWith(via, shown context.Context, e Event) {
+	e.Time = s.cfg.Clock.Now()
+	tell(via, func() { s.cfg.OnEvent(shown, e) })
+}
+
+// emit reports an event about the call, with the call's context.
+func (j *job) emit(via context.Context, e Event) {
+	if j.s.cfg.OnEvent == nil {
+		return
+	}
+	j.mu.Lock()
+	e.Tenant, e.Model, e.Attempt = j.tenant.Name(), j.model, int(j.permits)
+	if e.Route == "" {
+		e.Route = j.route.Name()
+	}
+	j.mu.Unlock()
+	e.Priority, e.Estimate = j.priority(), j.estimate()
+	j.s.emitWith(via, j.ctx, e)
+}
+
+// announce reports what has changed on a route, and shares a pause that it has found.
+func (s *Scheduler) announce(via context.Context, r *route.Route, news route.News) {
+	if news.PausedFor > 0 {
+		s.sharePause(r.Name(), news.PausedFor)
+	}
+	s.emitNews(via, r, news)
+}
+
+func (s *Scheduler) emitNews(via context.Context, r *route.Route, news route.News) {
+	if s.cfg.OnEvent == nil {
+		return
+	}
+	if news.BreakerChanged {
+		s.emitWith(via, context.Background(), Event{Kind: EventProviderBreaker, Route: r.Name(), Breaker: news.Breaker})
+	}
+	if news.PausedFor > 0 {
+		s.emitWith(via, context.Background(), Event{Kind: EventRoutePaused, Route: r.Name(), RetryAfter: news.PausedFor})
+	}
+}
+
+func (s *Scheduler) onRecord(ctx context.Context, record spendcap.Record) {
+	tell(ctx, func() { s.cfg.OnRecord(plain(ctx), record) })
+}
+
+func (s *Scheduler) onAlert(ctx context.Context, alert spendcap.Alert) {
+	s.emit(ctx, Event{Kind: EventBudgetAlert, Tenant: alert.Tenant, Alert: &alert})
+}
+
+func (s *Scheduler) onBreaker(ctx context.Context, tenant string, state breaker.State) {
+	s.emit(ctx, Event{Kind: EventTenantBreaker, Tenant: tenant, Breaker: state})
+}
+
+func (s *Scheduler) onPlanFailed(ctx context.Context, tenant string, err error) {
+	s.emit(ctx, Event{Kind: EventPlanFailed, Tenant: tenant, Err: err})
+}
+
+// onStoreError is never deferred: two stores can fail at once, on two goroutines.
+func (s *Scheduler) onStoreError(ctx context.Context, err error) {
+	s.emit(plain(ctx), Event{Kind: EventStoreFailed, Err: err})
+}

@@ -1,0 +1,325 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/llmsched/llmsched/internal/route"
+	"github.com/llmsched/llmsched/internal/tenant"
+	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// This file is one call's way, in order: submit, attempt, queue, takeTurn, start, finish.
+//
+// An attempt needs a hold from its tenant (breaker, ceilings, budgets) and a seat
+// from its route (breaker, quota, slot). An interactive call takes the hold first,
+// so that its refusal is immediate. A batch call takes it when its turn has come,
+// so that it holds nothing while it waits.
+//
+// Each step returns a permit, an error or neither. Neither means that the job is
+// waiting, and belongs to whoever takes it out of its queue.
+
+// Do runs fn under a permit, and ends the permit with fn's error. Rate limits
+// and outages are retried inside the deadline, and then the call's fallbacks are
+// tried. fn is given the permit's context, and should call Observe and Report.
+//
+// Do returns fn's last error; if a further attempt was refused, the error holds
+// that *Refusal too. If fn panics, the call is charged and the panic goes on.
+func (s *Scheduler) Do(ctx context.Context, call Call, fn func(context.Context, *Permit) error) error {
+	if fn == nil {
+		return errors.New("scheduler: the function given to Do is nil")
+	}
+	c := s.newCaller(ctx)
+	p, err := c.await(c.submit(ctx, &call))
+	for err == nil {
+		next, failed := p.run(func() error { return fn(p.Context(), p) })
+		if !next.due {
+			return failed
+		}
+		c.advance(ctx, next.begin)
+		if p, err = c.await(nil, nil); err != nil {
+			return fmt.Errorf("%w; not retried: %w", failed, err)
+		}
+	}
+	return err
+}
+
+// Acquire waits until the call may start, and returns the permit for one
+// attempt. An error means that the caller holds nothing: it is a *Refusal, the
+// context's error, or one that matches ErrInvalidCall.
+func (s *Scheduler) Acquire(ctx context.Context, call Call) (*Permit, error) {
+	c := s.newCaller(ctx)
+	return c.await(c.submit(ctx, &call))
+}
+
+// submit accepts a call and begins its first attempt. After an error the job has ended.
+func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
+	s := j.s
+	if err := cmp.Or(call.Validate(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	j.describe(call)
+	now := s.timer.CatchUp()
+	s.sweeper.noteActivity(now)
+	if j.tenant, err = s.tenants.Begin(call.Tenant, now); err != nil {
+		err = explain(err, call.Tenant, nil)
+		e := endEvent(err)
+		e.Tenant, e.Model, e.Priority = call.Tenant, call.Model, call.Priority
+		s.emit(ctx, e)
+		return nil, err
+	}
+	j.since, j.waiting = now, true
+	j.owner.accepted()
+
+	if now, err = j.screen(ctx, now); err == nil {
+		j.setDeadline(ctx, call.MaxWait, now)
+		p, err = j.attempt(j.ctx, now)
+	}
+	if err != nil {
+		defer j.end()
+		err = j.giveUp(ctx, err)
+	} else if p == nil && j.entry.Route() != nil {
+		j.emit(ctx, Event{Kind: EventQueued})
+	}
+	return p, err
+}
+
+// screen refuses what is not worth a place in a queue, and counts the rest as
+// waiting. It returns the time, since a plan or a store may have taken some.
+func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instant, error) {
+	timer := j.s.timer
+	waited, err := j.tenant.AwaitPlan(ctx, now)
+	if err = j.enforce(ctx, err, EventRefused); err == nil && j.isBatch() {
+		claim := j.claim(now)
+		waited, err = true, j.enforce(ctx, j.tenant.Check(ctx, &claim), EventRefused)
+	}
+	if err != nil {
+		return now, err
+	}
+	if waited {
+		now = timer.Now()
+	}
+	join := func() error { return j.enforce(ctx, j.tenant.Join(&j.waiter, j, j.isBatch()), EventRefused) }
+	if err = join(); err != nil && timer.Due(now) {
+		now = timer.Drain() // the queue may be full of jobs that have expired
+		err = join()
+	}
+	return now, err
+}
+
+// attempt chooses a route, and starts the job at once or queues it there.
+func (j *job) attempt(ctx context.Context, now timeline.Instant) (*Permit, error) {
+	if err := j.steer(ctx, now); err != nil {
+		return nil, err
+	}
+	if j.waitsForTurn() {
+		return j.queue(ctx, now)
+	}
+	p := j.preparePermit()
+	if err := j.admit(ctx, p, now); err != nil {
+		return nil, err
+	}
+	now = j.s.timer.Now()
+	if j.route.Admit(j.entry.Call, &p.seat, now) {
+		j.seated(ctx, &p.seat, now)
+		return j.start(ctx, p, now)
+	}
+	if o := j.route.Obstacle(j.entry.Call, now); !j.entry.Movable && j.isDefeatedBy(o, j.left(now)) {
+		return nil, j.refusalBy(j.route, o)
+	}
+	return j.queue(ctx, now)
+}
+
+// admit takes the tenant's hold.
+func (j *job) admit(ctx context.Context, p *Permit, now timeline.Instant) error {
+	claim := j.claim(now)
+	return j.enforce(ctx, j.tenant.Admit(ctx, &claim, &p.hold), j.wouldHave())
+}
+
+// queue puts the job in its route's fair queue. A retry goes ahead of its tenant's other jobs.
+func (j *job) queue(ctx context.Context, now timeline.Instant) (*Permit, error) {
+	if j.left(now) <= 0 {
+		if err := j.enforce(ctx, j.expiry(j.route.WaitingFor(j.entry.Call, j.Workers(), now), now), EventRefused); err != nil {
+			return nil, err
+		}
+	}
+	place := route.Last
+	if j.permits > 0 {
+		place = route.First
+	}
+	j.prepareToWait(now)
+	return j.follow(ctx, j.route.Enter(&j.entry, place, nil, now))
+}
+
+// follow acts on the route's decision, if there is one yet.
+func (j *job) follow(ctx context.Context, d route.Decision) (*Permit, error) {
+	for d.Entry != nil {
+		if d.Seat.Route() == nil {
+			return nil, j.refusalOf(&d, j.s.timer.Now())
+		}
+		if p, err := j.takeTurn(ctx, &d); p != nil || err != nil {
+			return p, err
+		}
+	}
+	return nil, j.reclaimIfWithdrawn()
+}
+
+// takeTurn goes on with a job that has been given a seat. If the job goes back to
+// its queue, d is replaced by what the route then decides.
+func (j *job) takeTurn(ctx context.Context, d *route.Decision) (*Permit, error) {
+	p, now, gate, seat := j.preparePermit(), j.s.timer.Now(), d.Gate, d.Seat
+	j.seated(ctx, &seat, now)
+	err := j.interruption(ctx)
+	if err == nil && j.isBatch() {
+		err = j.admit(ctx, p, now)
+		now = j.s.timer.Now()
+		// A store takes time, in which the job, its tenant or its route may have been stopped.
+		err = cmp.Or(j.interruption(ctx), err, j.enforce(ctx, j.tenant.CheckPaused(), EventDelayed))
+	}
+	passed := err == nil && (!j.isBatch() || seat.Confirm(now))
+	if !passed && j.waitsOut(ctx, err) {
+		// The job goes back before the gate is left, so that it keeps its place.
+		delayed := j.putBack(ctx, d, &seat, err, now)
+		gate.Leave(j.tenant.Name(), false)
+		delayed.run()
+		return nil, nil
+	}
+	gate.Leave(j.tenant.Name(), passed)
+	if p.seat = seat; err != nil {
+		return nil, err
+	}
+	return j.start(ctx, p, now)
+}
+
+// start turns a hold and a seat into a permit.
+func (j *job) start(ctx context.Context, p *Permit, now timeline.Instant) (*Permit, error) {
+	if err := j.stopWaiting(); err != nil {
+		return nil, err
+	}
+	j.tenant.Leave(&j.waiter, tenant.Started, now)
+	p.model, p.attempt = j.model, int(j.permits)
+	p.started, p.wait, p.ends = now, now.Sub(j.since), now.Add(j.tenant.Plan().Lease())
+	j.tenant.StartLease(&p.lease, (*lessee)(p), p.ends)
+	j.emit(ctx, Event{Kind: EventStarted, Wait: p.wait})
+	return p, nil
+}
+
+// run calls fn with a permit and ends the permit, whatever fn does. A panic goes
+// on up the stack once the call has been charged.
+func (p *Permit) run(fn func() error) (next retry, err error) {
+	err = ErrPanic
+	// The store's error is not the call's: it is reported through OnEvent, and
+	// the charge is written later.
+	defer func() {
+		var settleErr error
+		next, settleErr = p.finish(err, true)
+		if err == nil && errors.Is(settleErr, ErrInvalidUsage) {
+			err = settleErr
+		}
+	}()
+	return next, fn()
+}
+
+// Done ends a call that was sent: err is its error, or nil. The reported usage
+// replaces the estimate everywhere. A call that the provider refused, or that
+// could not connect, costs 0 unless usage was reported.
+//
+// A nil result means that the charge is stored. After a store's failure it is
+// kept in memory and written when the store returns. The first of Done and
+// Cancel wins, and later ones do nothing.
+func (p *Permit) Done(err error) error {
+	_, err = p.finish(err, false)
+	return err
+}
+
+// finish ends an attempt that was sent. The job ends with it, unless mayRetry is
+// set and a retry is due, which the caller must then begin.
+func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
+	j, v := p.job, p.judge(callErr)
+	now := p.catchUp()
+	was := p.close(mayRetry && callErr == nil)
+	if was.state == permitOver {
+		return next, was.err
+	}
+	total := p.usage.Close()
+	result := p.result(&v, &total, was, now)
+	hooks := p.deferHooks()
+	if was.state == permitOpen {
+		p.observeFailure(hooks, &v, &was, now)
+		if mayRetry {
+			next = p.planRetry(&v, now)
+		}
+		p.vacate(hooks, &v, &result, next.due && !next.elsewhere, now)
+	}
+
+	var cost spendcap.Money
+	p.endHold(was, now, func() { cost, err = p.hold.Settle(hooks, p.seat.Tokens(result.Usage), &result) })
+	if err != nil || total.Err != nil {
+		err = p.noteError(errors.Join(total.Err, err))
+	}
+	if j.s.cfg.OnEvent != nil {
+		j.emit(hooks, Event{
+			Kind: EventFinished, Wait: result.Wait, Duration: result.Duration, Usage: result.Usage, Estimated: result.Estimated,
+			Cost: cost, Status: was.http, Class: v.class, Err: v.err,
+		})
+	}
+	p.conclude(was, !next.due, now)
+	return next, err
+}
+
+// vacate ends the lease and settles the seat, the worker's turn and the breakers.
+func (p *Permit) vacate(ctx context.Context, v *verdict, result *spendcap.Result, repeating bool, now timeline.Instant) {
+	t, tokens := p.job.tenant, p.seat.Tokens(result.Usage)
+	t.EndLease(&p.lease)
+	p.turn.Settle(tokens)
+	blame, news := p.seat.Settle(&route.Ending{
+		Tenant: t.Name(), Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent, Blame: v.blame(), Repeating: repeating,
+	}, now)
+	t.Judge(ctx, &p.hold, blame, tokens, now)
+	p.job.s.announce(ctx, p.seat.Route(), news)
+}
+
+// endHold ends the tenant's hold through end, and hands on the seat. The tenant's
+// next job should find the hold gone, but nobody else should wait for its store.
+func (p *Permit) endHold(was permitStatus, now timeline.Instant, end func()) {
+	if was.state == permitLapsed {
+		<-was.lapsed
+	} else if p.job.s.tenants.HasStore() {
+		p.seat.Route().Serve(now)
+	}
+	end()
+	p.seat.Route().Serve(now)
+}
+
+// conclude runs the hooks that the end of a permit has called for.
+func (p *Permit) conclude(was permitStatus, lastAttempt bool, now timeline.Instant) {
+	j := p.job
+	if was.state == permitLapsed {
+		// The job ended with its lease. What was reported then must come first.
+		j.s.tasks.Add(j.tenant.Name(), p.hooks.run)
+		j.s.tasks.RunHere(j.tenant.Name())
+		return
+	}
+	if lastAttempt {
+		defer j.endAt(now)
+	}
+	p.hooks.run()
+}
+
+// setDeadline fixes when the job must have started.
+func (j *job) setDeadline(ctx context.Context, maxWait time.Duration, now timeline.Instant) {
+	if maxWait == 0 && !j.isBatch() {
+		maxWait, j.deadlineKind = interactiveWait, deadlineElastic
+	}
+	j.entry.Deadline = now.Add(cmp.Or(maxWait, j.tenant.Plan().BatchWait()))
+	if j.Workers() != nil {
+		return // a queued job outlives the request that brought it
+	}
+	if wall, ok := ctx.Deadline(); ok && now.Add(time.Until(wall)) < j.entry.Deadline {
+		j.entry.Deadline, j.deadlineKind = now.Add(time.Until(wall)), deadlineContext
+	}
+}
