@@ -49,7 +49,7 @@ fleet: ## Run three replicas on Redis and PostgreSQL, on loopback
 	@go run ./examples/fleet
 
 bench: bin/benchstat ## Time the library beside its peers (SUITES=, ROUNDS=6, BENCHTIME=400ms, CPU=1,2)
-	@.ci/bench $(or $(SUITES),interactive batch fairqueue memory headers transport)
+	@.ci/bench $(or $(SUITES),interactive sharing batch fairqueue memory headers transport)
 
 bench-stores: bin/benchstat ## The same for the Redis, SQL and River modules, on real servers
 	@BENCHTIME=$(or $(BENCHTIME),2s) .ci/bench $(or $(SUITES),redis sql river)
