@@ -56,7 +56,7 @@ func (s *Scheduler) CancelQueued(tenant string) int {
 	if t == nil {
 		return 0
 	}
-	return len(s.withdraw(byCancel, waitingJobs((*job).isBatch, t)...))
+	return len(s.withdraw(byCancel, waitingJobs((*job).IsBatch, t)...))
 }
 
 // ResetTenantBreaker closes the tenant's breaker.

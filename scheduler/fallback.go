@@ -59,7 +59,7 @@ func (j *job) chooseRoute(now timeline.Instant) (choice, *route.Route, error) {
 	}
 	j.mu.Unlock()
 	// The route is asked in a moment anyway. It is asked first only to spare a store.
-	noChoice := int(spent) == len(targets)-1 && !j.isBatch() && !j.s.tenants.HasStore()
+	noChoice := int(spent) == len(targets)-1 && !j.IsBatch() && !j.s.tenants.HasStore()
 
 	var waitFor choice
 	var waitOn, closest *route.Route

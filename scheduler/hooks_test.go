@@ -98,6 +98,7 @@ func TestJobThatTimesOutBeforeItsWorkerWakesCostsNothing(t *testing.T) {
 	_, _, err := q.Next(ctx)
 	require.ErrorIs(t, err, context.Canceled)
 	assert.Zero(t, r.spent("a"))
+	require.NoError(t, r.Close(t.Context()))
 	require.Len(t, q.drops(), 1)
 	requireRefusal(t, q.drops()[0], scheduler.ErrExpired)
 }

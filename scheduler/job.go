@@ -108,10 +108,10 @@ func (j *job) describe(call *Call) {
 	}
 }
 
-func (j *job) isBatch() bool { return j.entry.Priority == throttle.Batch }
+func (j *job) IsBatch() bool { return j.entry.Priority == throttle.Batch }
 
 func (j *job) priority() Priority {
-	if j.isBatch() {
+	if j.IsBatch() {
 		return Batch
 	}
 	return Interactive
@@ -125,7 +125,7 @@ func (j *job) estimate() spendcap.Usage {
 }
 
 func (j *job) claim(now timeline.Instant) tenant.Claim {
-	c := tenant.Claim{Model: j.model, Route: j.route.Name(), Estimate: j.estimate(), Batch: j.isBatch(), Retry: j.permits > 0}
+	c := tenant.Claim{Model: j.model, Route: j.route.Name(), Estimate: j.estimate(), Batch: j.IsBatch(), Retry: j.permits > 0}
 	if j.rare != nil {
 		c.Tags = j.rare.tags
 	}

@@ -93,7 +93,7 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instant, error) {
 	timer := j.s.timer
 	waited, err := j.tenant.AwaitPlan(ctx, now)
-	if err = j.enforce(ctx, err, EventRefused); err == nil && j.isBatch() {
+	if err = j.enforce(ctx, err, EventRefused); err == nil && j.IsBatch() {
 		claim := j.claim(now)
 		waited, err = true, j.enforce(ctx, j.tenant.Check(ctx, &claim), EventRefused)
 	}
@@ -103,7 +103,7 @@ func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instan
 	if waited {
 		now = timer.Now()
 	}
-	join := func() error { return j.enforce(ctx, j.tenant.Join(&j.waiter, j, j.isBatch()), EventRefused) }
+	join := func() error { return j.enforce(ctx, j.tenant.Join(&j.waiter, j), EventRefused) }
 	if err = join(); err != nil && timer.Due(now) {
 		now = timer.Drain() // the queue may be full of jobs that have expired
 		err = join()
@@ -168,27 +168,50 @@ func (j *job) follow(ctx context.Context, d route.Decision) (*Permit, error) {
 	return nil, j.reclaimIfWithdrawn()
 }
 
+// Granted takes a batch job's hold on the goroutine that serves its route, so that
+// jobs are checked in the order of their turns. That goroutine must not wait for a
+// store, so with one this is left to takeTurn. It implements route.Waiter.
+func (j *job) Granted(now timeline.Instant) {
+	if !j.s.tenants.HasStore() {
+		p := j.preparePermit()
+		j.checkTurn(p.deferHooks(), p, now)
+	}
+}
+
+// checkTurn takes a batch job's hold. If the tenant's own limits refuse it for now,
+// the tenant is held back and the others go on.
+func (j *job) checkTurn(ctx context.Context, p *Permit, now timeline.Instant) {
+	p.checked, p.refused = true, j.admit(ctx, p, now)
+	j.holdBack(p.deferHooks(), p.refused)
+}
+
 // takeTurn goes on with a job that has been given a seat. If the job goes back to
 // its queue, d is replaced by what the route then decides.
 func (j *job) takeTurn(ctx context.Context, d *route.Decision) (*Permit, error) {
-	p, now, gate, seat := j.preparePermit(), j.s.timer.Now(), d.Gate, d.Seat
+	p, now, gate, seat, tokens := j.preparePermit(), j.s.timer.Now(), d.Gate, d.Seat, j.entry.Tokens()
 	j.seated(ctx, &seat, now)
 	err := j.interruption(ctx)
-	if err == nil && j.isBatch() {
-		err = j.admit(ctx, p, now)
-		now = j.s.timer.Now()
+	if err == nil && j.IsBatch() {
+		if !p.checked {
+			j.checkTurn(ctx, p, now)
+			now = j.s.timer.Now()
+		}
 		// A store takes time, in which the job, its tenant or its route may have been stopped.
-		err = cmp.Or(j.interruption(ctx), err, j.enforce(ctx, j.tenant.CheckPaused(), EventDelayed))
+		err = cmp.Or(j.interruption(ctx), p.refused)
 	}
-	passed := err == nil && (!j.isBatch() || seat.Confirm(now))
-	if !passed && j.waitsOut(ctx, err) {
-		// The job goes back before the gate is left, so that it keeps its place.
-		delayed := j.putBack(ctx, d, &seat, err, now)
-		gate.Leave(j.tenant.Name(), false)
-		delayed.run()
+	if err == nil && j.IsBatch() {
+		err = j.enforce(ctx, j.tenant.CheckPaused(), EventDelayed)
+		j.holdBack(p.deferHooks(), err)
+	}
+	passed := err == nil && (!j.IsBatch() || seat.Confirm(now))
+	back := !passed && j.waitsOut(ctx, err)
+	if back {
+		j.putBack(d, &seat, now) // before the gate is left, so that it keeps its place
+	}
+	gate.Leave(j.tenant.Name(), tokens, passed)
+	if p.hooks.run(); back {
 		return nil, nil
 	}
-	gate.Leave(j.tenant.Name(), passed)
 	if p.seat = seat; err != nil {
 		return nil, err
 	}
@@ -312,7 +335,7 @@ func (p *Permit) conclude(was permitStatus, lastAttempt bool, now timeline.Insta
 
 // setDeadline fixes when the job must have started.
 func (j *job) setDeadline(ctx context.Context, maxWait time.Duration, now timeline.Instant) {
-	if maxWait == 0 && !j.isBatch() {
+	if maxWait == 0 && !j.IsBatch() {
 		maxWait, j.deadlineKind = interactiveWait, deadlineElastic
 	}
 	j.entry.Deadline = now.Add(cmp.Or(maxWait, j.tenant.Plan().BatchWait()))

@@ -210,3 +210,24 @@ func TestTotalsByTagCountRefusalsWithoutRecords(t *testing.T) {
 	assert.Equal(t, c.Tags, r.lastRecord().Tags)
 	assert.Len(t, r.records, 1)
 }
+
+func TestDeferredCancelChargesACallThatWasSent(t *testing.T) {
+	used := spendcap.Usage{Input: 100, Output: 100}
+	for name, c := range map[string]struct {
+		before func(*scheduler.Permit)
+		want   spendcap.Money
+	}{
+		"nothing":            {func(*scheduler.Permit) {}, 0},
+		"a refusal":          {func(p *scheduler.Permit) { p.Observe(400, nil) }, 0},
+		"a success":          {func(p *scheduler.Permit) { p.Observe(200, nil) }, dime},
+		"a success's usage":  {func(p *scheduler.Permit) { p.Observe(200, nil); p.Report(used) }, 2 * spendcap.Cent},
+		"usage and no reply": {func(p *scheduler.Permit) { p.Add(used, false) }, 2 * spendcap.Cent},
+	} {
+		r := onMock(t, scheduler.Config{MaxInFlight: 1})
+		p := r.acquire(call("a"))
+		c.before(p)
+		p.Cancel()
+		assert.Equal(t, c.want, r.spent("a"), name)
+		r.complete(call("b"))
+	}
+}

@@ -34,7 +34,10 @@ type Permit struct {
 	lease tenant.Lease
 	seat  route.Seat
 	turn  workers.Turn[*route.Route]
-	hooks deferredHooks // of Done or Cancel
+	hooks deferredHooks // of the check of its turn, and later of Done or Cancel
+
+	checked bool  // the tenant's limits have been asked for a batch job's turn
+	refused error // what they said
 
 	usage   usage.Sum
 	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -162,4 +163,117 @@ func TestPlanInJSON(t *testing.T) {
 		assert.ErrorContains(t, json.Unmarshal([]byte(bad), &plan), named)
 		assert.Equal(t, want, plan)
 	}
+}
+
+func TestEditingOneTenantsPlanLeavesAnEqualOneAlone(t *testing.T) {
+	r := onMock(t, scheduler.Config{})
+	tier := func() scheduler.Plan {
+		return scheduler.Plan{Budgets: []spendcap.Budget{{Cap: dime, AlertAt: []float64{0.5}}}}
+	}
+	r.setPlan("a", tier())
+	r.setPlan("b", tier())
+	r.complete(call("b"))
+
+	raised, err := r.Plan(t.Context(), "a")
+	require.NoError(t, err)
+	raised.Budgets[0].Cap, raised.Budgets[0].AlertAt[0] = spendcap.Dollar, 0.9
+	r.setPlan("a", raised)
+
+	r.refused(call("b"), scheduler.ErrQuotaExceeded)
+	other, err := r.Plan(t.Context(), "b")
+	require.NoError(t, err)
+	assert.Equal(t, tier(), other)
+}
+
+func TestHungPlanFunctionFailsAtItsTimeoutAndIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var hangs atomic.Bool
+		var weight atomic.Int64
+		release := make(chan struct{})
+		defer close(release)
+		r := newRig(t, scheduler.Config{Plan: func(context.Context, string) (scheduler.Plan, error) {
+			if hangs.Swap(false) {
+				<-release
+			}
+			return scheduler.Plan{Weight: float64(weight.Add(1))}, nil
+		}})
+
+		hangs.Store(true)
+		start := time.Now()
+		r.refused(call("a"), scheduler.ErrNoPlan)
+		assert.Equal(t, 5*time.Second, time.Since(start))
+		synctest.Wait()
+		require.Len(t, r.heard(scheduler.EventPlanFailed), 1)
+		require.ErrorIs(t, r.heard(scheduler.EventPlanFailed)[0].Err, context.DeadlineExceeded)
+		r.complete(call("a"))
+
+		// A plan that has been loaded goes stale no longer than that either.
+		hangs.Store(true)
+		pass(time.Minute)
+		r.complete(call("a"))
+		pass(time.Minute)
+		assert.Len(t, r.heard(scheduler.EventPlanFailed), 2)
+		assert.InDelta(t, 2, r.tenant("a").Weight, 0)
+	})
+}
+
+func TestHungPlanLoadsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var hung atomic.Int64
+		release := make(chan struct{})
+		defer close(release)
+		r := newRig(t, scheduler.Config{Plan: func(_ context.Context, tenant string) (scheduler.Plan, error) {
+			if tenant == "stuck" {
+				hung.Add(1)
+				<-release
+			}
+			return scheduler.Plan{}, nil
+		}})
+		for start := time.Now(); time.Since(start) < time.Hour; pass(time.Second) {
+			r.refused(call("stuck"), scheduler.ErrNoPlan)
+		}
+		assert.InDelta(t, 13, hung.Load(), 3)
+		r.complete(call("other"))
+	})
+}
+
+func TestReloadAllLeavesTheDatabaseToThoseWhoWait(t *testing.T) {
+	const backlogged, query = 3000, 50 * time.Millisecond
+	synctest.Test(t, func(t *testing.T) {
+		var slow atomic.Bool
+		var reloaded atomic.Int64
+		connections := make(chan struct{}, 20)
+		r := newRig(t, scheduler.Config{PlanTTL: time.Hour, Plan: func(ctx context.Context, _ string) (scheduler.Plan, error) {
+			if !slow.Load() {
+				return scheduler.Plan{}, nil
+			}
+			select {
+			case connections <- struct{}{}:
+			case <-ctx.Done():
+				return scheduler.Plan{}, ctx.Err()
+			}
+			<-time.After(query)
+			<-connections
+			reloaded.Add(1)
+			return scheduler.Plan{Weight: 2}, nil
+		}})
+		q := r.newJobs()
+		for i := range backlogged {
+			q.add(1, batch(fmt.Sprint("tenant-", i)))
+		}
+		slow.Store(true)
+		r.ReloadAll()
+		synctest.Wait()
+
+		for _, tenant := range []string{"new", fmt.Sprint("tenant-", backlogged-1)} {
+			start := time.Now()
+			plan, err := r.Plan(t.Context(), tenant)
+			require.NoError(t, err)
+			assert.InDelta(t, 2, plan.Weight, 0)
+			assert.Equal(t, query, time.Since(start))
+		}
+		pass(time.Minute)
+		assert.EqualValues(t, backlogged+1, reloaded.Load())
+		assert.Empty(t, r.heard(scheduler.EventPlanFailed))
+	})
 }

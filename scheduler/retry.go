@@ -55,7 +55,7 @@ func (p *Permit) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Durati
 	if int(j.attempts) >= policy.Attempts {
 		return 0, false
 	}
-	if j.isBatch() {
+	if j.IsBatch() {
 		policy.Backoff *= batchPatience
 	}
 	asked := v.reply().RetryAfter
@@ -66,7 +66,7 @@ func (p *Permit) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Durati
 	case v.class == ClassOutage:
 		// Rate limits need no budget: the throttle paces their retries.
 		return after, p.seat.TakeRetry(now)
-	case j.isBatch() && asked > 0 && p.seat.Paused(now):
+	case j.IsBatch() && asked > 0 && p.seat.Paused(now):
 		// The route is paused for as long, and in the queue the job keeps its turn.
 		return 0, true
 	}

@@ -235,3 +235,23 @@ func TestSuccessesEarnRetriesBack(t *testing.T) {
 		assert.Equal(t, 3, attempts())
 	})
 }
+
+func TestAJobThatFallsBackLeavesItsLikeWhereTheyAre(t *testing.T) {
+	r := onMock(t, scheduler.Config{})
+	q, c := r.newJobs(), batch("a")
+	c.Fallbacks = []scheduler.Target{{Model: "spare"}}
+	q.add(3, c)
+	next := func() *scheduler.Permit {
+		_, p, err := q.TryNext(t.Context())
+		require.NoError(t, err)
+		return p
+	}
+	running := next()
+	require.NoError(t, next().Done(&scheduler.Failure{Status: 402}))
+
+	moved := next()
+	assert.Equal(t, "spare", moved.Model())
+	assert.Equal(t, "spare", moved.Route())
+	assert.Equal(t, "m", running.Model())
+	assert.Equal(t, "m", running.Route())
+}

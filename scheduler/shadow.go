@@ -35,11 +35,11 @@ func (j *job) enforce(ctx context.Context, err error, would EventKind) error {
 
 // waitsForTurn reports whether the job is queued before its tenant's limits are
 // asked. In shadow mode, only a job that needs a worker waits at all.
-func (j *job) waitsForTurn() bool { return j.isBatch() && (!j.s.Shadow() || j.Workers() != nil) }
+func (j *job) waitsForTurn() bool { return j.IsBatch() && (!j.s.Shadow() || j.Workers() != nil) }
 
 // wouldHave says what a tenant's own limit does to the job outside shadow mode.
 func (j *job) wouldHave() EventKind {
-	if j.isBatch() {
+	if j.IsBatch() {
 		return EventDelayed
 	}
 	return EventRefused

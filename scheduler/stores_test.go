@@ -215,3 +215,35 @@ func TestPauseReachesOtherReplicas(t *testing.T) {
 		assert.Len(t, first.heard(scheduler.EventRoutePaused), 1)
 	})
 }
+
+func TestCloseKeepsTryingAFrozenStoreUntilItsContextEnds(t *testing.T) {
+	const calls = 200
+	for _, freeze := range []time.Duration{5 * time.Second, time.Hour} {
+		var thaw atomic.Pointer[time.Time]
+		thaw.Store(new(time.Time))
+		delay := func(string) time.Duration { return time.Until(*thaw.Load()) }
+		withStore(t, scheduler.Stores{}, delay, func(t *testing.T, r *rig, _ *distantStore) {
+			var running []*scheduler.Permit
+			for range calls {
+				running = append(running, r.acquire(call("a")))
+			}
+			start := time.Now()
+			thaw.Store(new(start.Add(freeze)))
+			for _, p := range running {
+				go func() { assert.ErrorIs(t, p.Done(nil), spendcap.ErrStore) }()
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			err := r.Close(ctx)
+
+			if freeze < 30*time.Second {
+				require.NoError(t, err)
+				assert.Equal(t, calls*dime, r.spent("a"))
+				return
+			}
+			require.ErrorIs(t, err, spendcap.ErrStore)
+			require.ErrorContains(t, err, "200 charges of 20.00 in all")
+			assert.InDelta(t, 30.5, time.Since(start).Seconds(), 0.5)
+		})
+	}
+}

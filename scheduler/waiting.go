@@ -43,7 +43,7 @@ func (j *job) Stranded(on *route.Route, now timeline.Instant) {
 	}
 }
 
-// Reweigh implements tenant.Call.
+// Reweigh implements tenant.Call, as IsBatch does.
 func (j *job) Reweigh() {
 	if pool, ok := j.Workers().(*workerPool); ok {
 		pool.Reweigh(j.tenant)
@@ -67,27 +67,31 @@ func (j *job) drop(err error) (deliver func(urgent bool)) {
 // queue. A nil error means that the route was paused.
 func (j *job) waitsOut(ctx context.Context, err error) bool {
 	if refusal, ok := errors.AsType[*tenant.Refusal](err); ok {
-		return j.isBatch() && refusal.Temporary()
+		return j.IsBatch() && refusal.Temporary()
 	}
 	workerLeft := j.Workers() != nil && ctx.Err() != nil && j.withdrawal() == nil
 	return err == nil || workerLeft
 }
 
+// holdBack keeps the tenant's other batch jobs from having turns, if err is a refusal
+// that they must wait out.
+func (j *job) holdBack(ctx context.Context, err error) {
+	no, ok := errors.AsType[*tenant.Refusal](err)
+	if ok && no.Temporary() && j.tenant.HoldBack(&j.waiter, no, j.s.timer.Now()) {
+		e := endEvent(explain(err, j.tenant.Name(), j.route))
+		e.Kind = EventDelayed
+		j.emit(ctx, e)
+	}
+}
+
 // putBack returns a batch job to its place with nothing held, and leaves in d what
-// the route then decides. If the tenant's own limits refused the job, the tenant is
-// held back and the others go on.
-func (j *job) putBack(ctx context.Context, d *route.Decision, seat *route.Seat, why error, now timeline.Instant) *deferredHooks {
-	p, hooks := j.permit, &deferredHooks{Context: ctx}
+// the route then decides.
+func (j *job) putBack(d *route.Decision, seat *route.Seat, now timeline.Instant) {
+	p := j.permit
 	j.permit = nil
 	p.hold.Abandon(j.ctx, false)
-	if no, ok := errors.AsType[*tenant.Refusal](why); ok && j.tenant.HoldBack(&j.waiter, no, now) {
-		e := endEvent(explain(why, j.tenant.Name(), j.route))
-		e.Kind = EventDelayed
-		j.emit(hooks, e)
-	}
 	*d = j.route.Enter(&j.entry, route.Again, seat, now)
 	p.turn.Cancel()
-	return hooks
 }
 
 // refusalOf returns the refusal of a job that its route has dropped.
@@ -117,7 +121,7 @@ func (j *job) expiryFor(reason Reason, retryAfter time.Duration) *Refusal {
 
 // heldBy says what of its tenant's own keeps the job waiting, if anything does.
 func (j *job) heldBy(now timeline.Instant) (Reason, time.Duration) {
-	if !j.isBatch() {
+	if !j.IsBatch() {
 		return 0, 0
 	}
 	reason, retryAfter := j.tenant.HeldBy(now)

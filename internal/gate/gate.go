@@ -2,12 +2,18 @@
 // without their taking the tenant's lock.
 //
 // A batch job's turn comes before its tenant's own limits are checked. A refusal
-// shuts the gate. An open gate bounds the checks under way: one at first, and one
-// more for each that passes. So a blocked or slow tenant ties up one slot or
-// worker, and a healthy one is not held to a job for each trip to a store.
+// shuts the gate. An open gate bounds the checks under way by a window, which
+// widens as checks pass and narrows again when one does not. So a blocked or slow
+// tenant ties up one slot or worker, and a healthy one is not held to a job for
+// each trip to a store.
 package gate
 
 import "sync"
+
+// stride is how many tokens' worth of jobs a pass adds to the window, until a check
+// first fails. If it added one job, a tenant with small jobs would be last to reach
+// its share.
+const stride = 1 << 14
 
 // Tenant is what a fair queue knows of a tenant that has jobs in it. The methods
 // take no lock.
@@ -34,13 +40,15 @@ const (
 	Shut
 )
 
-// Gate is one tenant's. The zero value is open. No other lock is taken under its
-// own, so all methods but Leave and Wake may be called under any.
+// Gate is one tenant's. It is open once it has bounds. No other lock is taken under
+// its own, so all methods but Leave and Wake may be called under any.
 type Gate struct {
 	mu           sync.Mutex
 	shut         bool
 	checking     int
-	passed       int // since the gate was last shut
+	least, most  int  // bounds of the window
+	widened      int  // since a check last failed
+	wary         bool // one has
 	busy, parked places
 }
 
@@ -64,10 +72,17 @@ func (g *Gate) stateLocked() State {
 	switch {
 	case g.shut:
 		return Shut
-	case g.checking > g.passed:
+	case g.checking >= min(g.least+g.widened, g.most):
 		return Busy
 	}
 	return Open
+}
+
+// SetBounds sets the window's first width, and its greatest. Wake must follow.
+func (g *Gate) SetBounds(least, most int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.least, g.most = min(least, most), most
 }
 
 // Enter counts a check that is about to begin.
@@ -78,18 +93,22 @@ func (g *Gate) Enter() {
 }
 
 // Leave counts the end of a check, and then calls Wake. A nil Gate does nothing.
-func (g *Gate) Leave(tenant string, passed bool) {
+func (g *Gate) Leave(tenant string, tokens int64, passed bool) {
 	if g == nil {
 		return
 	}
 	defer g.Wake(tenant)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.checking--; passed {
-		g.passed++
-	} else {
-		g.passed = 0
+	switch g.checking--; {
+	case !passed:
+		g.widened, g.wary = 0, true
+	case g.wary:
+		g.widened++
+	default:
+		g.widened += int(max(stride/max(tokens, 1), 1))
 	}
+	g.widened = min(g.widened, g.most-g.least)
 }
 
 // SetShut shuts or opens the gate. Wake must follow.

@@ -18,6 +18,9 @@ type Waiter interface {
 	Tenant() gate.Tenant
 	// Workers returns those who must take the call, or nil if it has a caller.
 	Workers() Workers
+	// Granted says that a batch call has been given a seat, before the next turn is
+	// given and before anyone is handed the Decision.
+	Granted(timeline.Instant)
 	// Decided says that the entry has left the queue.
 	Decided(Decision, timeline.Instant)
 	// Stranded says that the entry would do well to leave for a fallback. It is

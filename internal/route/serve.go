@@ -21,6 +21,7 @@ type round struct {
 // step is what the holder of the lock found to do.
 type step struct {
 	Decision
+	worker   chan<- Decision // who is to be handed it, if not its Waiter
 	stranded Waiter
 	finished bool
 }
@@ -60,12 +61,17 @@ func (r *Route) serve(round *round, now timeline.Instant) (own Decision) {
 		now = r.lock(now)
 		s := r.stepLocked(round, now)
 		r.mu.Unlock()
+		if s.Gate != nil {
+			s.Entry.Waiter.Granted(now)
+		}
 		switch e := s.Entry; {
 		case s.finished:
 			return own
 		case s.stranded != nil:
 			s.stranded.Stranded(r, now)
 		case e == nil:
+		case s.worker != nil:
+			s.worker <- s.Decision
 		case e == round.own:
 			own, round.own = s.Decision, nil
 		case round.puller != nil && e.Waiter.Workers() == round.puller.Workers:
@@ -178,7 +184,7 @@ func (r *Route) closeLocked(workers Workers) {
 }
 
 // grantLocked gives an entry a seat on a member that has room. A job that is not
-// attended needs a waiting worker, who is handed the Decision here.
+// attended needs a waiting worker.
 func (r *Route) grantLocked(e *Entry, m *member, inOrder, attended bool) step {
 	tenant := e.Waiter.Tenant()
 	var worker chan<- Decision
@@ -201,11 +207,7 @@ func (r *Route) grantLocked(e *Entry, m *member, inOrder, attended bool) step {
 		d.Gate = tenant.Gate()
 		d.Gate.Enter()
 	}
-	if worker != nil {
-		worker <- d
-		return step{}
-	}
-	return step{Decision: d}
+	return step{Decision: d, worker: worker}
 }
 
 // finishLocked ends a round, and sets the alarm for when there may be more to do.

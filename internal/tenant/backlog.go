@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"cmp"
 	"container/list"
 	"time"
 
@@ -47,8 +48,22 @@ func (t *Tenant) Queue(now timeline.Instant) {
 	tb.backlogsMu.Lock()
 	b.place = tb.backlogs.PushBack(t)
 	tb.backlogsMu.Unlock()
+	t.boundGateLocked(b)
 	t.backlog.Store(b)
 	t.watchPlanLocked(now)
+}
+
+// boundGateLocked allows no more checks at once than could pass, which keeps the
+// jobs of a tenant with one slot in order. Only a store makes a check slow enough
+// to begin with one.
+func (t *Tenant) boundGateLocked(b *backlog) {
+	const unbounded = 1 << 30
+	most := int(min(cmp.Or(t.Plan().Limits.InFlight, unbounded), unbounded))
+	if t.shard.table.HasStore() {
+		b.gate.SetBounds(1, most)
+	} else {
+		b.gate.SetBounds(most, most)
+	}
 }
 
 func (t *Tenant) closeBacklogLocked(b *backlog) {

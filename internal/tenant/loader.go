@@ -24,7 +24,7 @@ const (
 )
 
 var (
-	errSlow = errors.New("the plan function did not answer in time")
+	errSlow = fmt.Errorf("the plan function did not answer in time: %w", context.DeadlineExceeded)
 	errHung = errors.New("earlier calls of the plan function have not returned")
 )
 
@@ -181,8 +181,7 @@ func (d *loader) run(l *load, err error) {
 	defer cancel()
 	defer context.AfterFunc(d.life, cancel)()
 	if !d.cfg.Tasks.Inline() {
-		late := fmt.Errorf("%w: %w", errSlow, context.DeadlineExceeded)
-		defer time.AfterFunc(d.cfg.PlanTimeout, func() { d.finish(l, nil, late, true) }).Stop()
+		defer time.AfterFunc(d.cfg.PlanTimeout, func() { d.finish(l, nil, errSlow, true) }).Stop()
 	}
 	err = rescue.ErrPanic // stands if the function ends its goroutine
 	err = rescue.Call(func() (err error) {

@@ -154,6 +154,10 @@ func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 		t.loading.refreshAt = now.Add(cfg.PlanTTL - cfg.PlanTTL/4)
 	}
 	t.watchPlanLocked(now)
+	b := t.backlog.Load()
+	if b != nil {
+		t.boundGateLocked(b)
+	}
 	t.mu.Unlock()
 
 	if t.Weight() != weight {
@@ -161,7 +165,9 @@ func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 			call.Reweigh()
 		}
 	}
-	t.Retry()
+	if t.Retry(); b != nil {
+		b.gate.Wake(t.name)
+	}
 	t.Unpin()
 	l.err = err
 	close(l.done)

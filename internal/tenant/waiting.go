@@ -7,6 +7,8 @@ const defaultMaxQueued = 10_000
 
 // Call is an accepted call that is not running.
 type Call interface {
+	// IsBatch is called under the tenant's lock.
+	IsBatch() bool
 	// Reweigh says that its tenant's weight has changed. No lock is held.
 	Reweigh()
 }
@@ -15,11 +17,10 @@ type Call interface {
 type Waiter struct {
 	call         Call
 	older, newer *Waiter // nil unless it is waiting
-	batch        bool
 }
 
 func (w *Waiter) priority() int {
-	if w.batch {
+	if w.call.IsBatch() {
 		return 1
 	}
 	return 0
@@ -27,10 +28,10 @@ func (w *Waiter) priority() int {
 
 // Join counts a new call as waiting, until Leave. If too many are, it returns a
 // *Refusal and, unless Config.Force is set, does not count it.
-func (t *Tenant) Join(w *Waiter, call Call, batch bool) (err error) {
+func (t *Tenant) Join(w *Waiter, call Call) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	w.call, w.batch = call, batch
+	w.call = call
 	if t.fullLocked(w) {
 		if err = (&Refusal{Reason: QueueFull, RetryAfter: retryHint}); !t.shard.table.cfg.Force {
 			return err
@@ -51,7 +52,7 @@ func (t *Tenant) fullLocked(w *Waiter) bool {
 	tb := t.shard.table
 	total, all := tb.cfg.MaxWaiting, int(tb.waiting.Load())
 	own, bound := int(t.waiting[w.priority()]), defaultMaxQueued
-	if limit := t.Plan().MaxQueued; w.batch && limit > 0 {
+	if limit := t.Plan().MaxQueued; w.call.IsBatch() && limit > 0 {
 		bound = limit
 	}
 	return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
@@ -103,7 +104,7 @@ func (t *Tenant) leave(w *Waiter, how Exit, now timeline.Instant) (wasInTheWay b
 	w.older, w.newer = nil, nil
 	t.waiting[w.priority()]--
 	tb.waiting.Add(-1)
-	if w.batch && how == Expired {
+	if w.call.IsBatch() && how == Expired {
 		t.expired++
 	}
 
@@ -114,7 +115,7 @@ func (t *Tenant) leave(w *Waiter, how Exit, now timeline.Instant) (wasInTheWay b
 	case t.oldest == nil:
 		t.closeBacklogLocked(b)
 		return false
-	case w.batch && how == Started:
+	case w.call.IsBatch() && how == Started:
 		b.started.Add(now, 1)
 		b.reported = None
 	}

@@ -195,7 +195,8 @@ func (t *turns[S]) pick() (pick[S], bool) {
 			// The flow's next entry goes in first, so that its tenant never seems idle.
 			t.pushAsWeighed(f)
 			_, turn, _ := t.order.Pop()
-			inOrder := f.source.inOrder > 0
+			// The only source has seen every turn, even those it gave to waiting workers.
+			inOrder := f.source.inOrder > 0 || len(t.sources) == 1
 			f.source.inOrder = max(f.source.inOrder-1, 0)
 			return pick[S]{source: f.source.id, tenant: head.Tenant, inOrder: inOrder, turn: turn}, true
 		}
