@@ -3,8 +3,11 @@ package scheduler_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"testing"
+	"time"
 
+	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/require"
 
 	"github.com/llmsched/llmsched/admission"
@@ -62,4 +65,70 @@ func BenchmarkCall(b *testing.B) {
 			}
 		})
 	}
+}
+
+// BenchmarkRoutes times a job of a Queue whose backlog is spread over many routes.
+func BenchmarkRoutes(b *testing.B) {
+	for _, routes := range []int{1, 1000} {
+		b.Run(fmt.Sprint("routes=", routes), func(b *testing.B) {
+			s := benchScheduler(b, scheduler.Config{})
+			q := scheduler.NewQueue[*scheduler.Call](s)
+			for i := range 2000 {
+				c := batch(fmt.Sprint("tenant-", i%10))
+				c.Model = fmt.Sprint("model-", i%routes)
+				require.NoError(b, q.Enqueue(b.Context(), c, &c))
+			}
+			for b.Loop() {
+				c, p, err := q.Next(b.Context())
+				if err != nil || p.Done(nil) != nil || q.Enqueue(b.Context(), *c, c) != nil {
+					b.Fatal("the job did not go round")
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkBystander times one tenant's call that is first to meet an event which
+// touches all of another's backlog.
+func BenchmarkBystander(b *testing.B) {
+	dry := &scheduler.Failure{Status: 402}
+	for _, event := range []string{"expiry", "outage"} {
+		for _, backlog := range []int{1000, 100_000} {
+			b.Run(fmt.Sprintf("meets=%s/backlog=%d", event, backlog), func(b *testing.B) {
+				for b.Loop() {
+					b.StopTimer()
+					now := tickless{clock.NewMock(), clock.NewMock()}
+					s := benchScheduler(b, scheduler.Config{
+						Clock: now,
+						Plan:  func(context.Context, string) (scheduler.Plan, error) { return scheduler.Plan{MaxQueued: backlog}, nil },
+					})
+					q, job := scheduler.NewQueue[int](s), batch("importer")
+					job.Fallbacks = []scheduler.Target{{Model: "spare"}}
+					for i := range backlog {
+						require.NoError(b, q.Enqueue(b.Context(), job, i))
+					}
+					p, err := s.Acquire(b.Context(), call("bystander"))
+					require.NoError(b, err)
+					var failure error = dry
+					if event == "expiry" {
+						now.Add(2 * time.Hour)
+						failure = nil
+					}
+					runtime.GC()
+					b.StartTimer()
+					require.NoError(b, p.Done(failure))
+					b.StopTimer()
+					_ = s.Close(ended())
+					b.StartTimer()
+				}
+			})
+		}
+	}
+}
+
+func benchScheduler(b *testing.B, cfg scheduler.Config) *scheduler.Scheduler {
+	s, err := scheduler.New(cfg)
+	require.NoError(b, err)
+	b.Cleanup(func() { _ = s.Close(ended()) })
+	return s
 }

@@ -76,6 +76,7 @@ type job struct {
 	waiting, over bool
 	withdrawn     withdrawal
 	deadlineKind  deadlineKind
+	joined        bool // it counts among its tenant's waiting calls
 	overruled     bool // shadow mode has set a refusal aside in this attempt
 }
 
@@ -181,7 +182,7 @@ func (j *job) giveUp(ctx context.Context, err error) error {
 	if e.Kind == EventRefused {
 		j.s.tenants.Ledger.CountRefusal(j.tenant.Name())
 	}
-	if j.tenant.Leave(&j.waiter, exit, now); p != nil {
+	if j.leave(exit, now); p != nil {
 		p.seat.Route().Serve(now)
 	}
 	e.Wait = now.Sub(j.since)

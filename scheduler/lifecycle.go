@@ -88,25 +88,19 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 	return p, err
 }
 
-// screen refuses what is not worth a place in a queue, and counts the rest as
-// waiting. It returns the time, since a plan or a store may have taken some.
+// screen refuses what is not worth a place in a queue. It returns the time, since a
+// plan or a store may have taken some.
 func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instant, error) {
-	timer := j.s.timer
 	waited, err := j.tenant.AwaitPlan(ctx, now)
 	if err = j.enforce(ctx, err, EventRefused); err == nil && j.IsBatch() {
 		claim := j.claim(now)
 		waited, err = true, j.enforce(ctx, j.tenant.Check(ctx, &claim), EventRefused)
 	}
-	if err != nil {
-		return now, err
-	}
 	if waited {
-		now = timer.Now()
+		now = j.s.timer.Now()
 	}
-	join := func() error { return j.enforce(ctx, j.tenant.Join(&j.waiter, j), EventRefused) }
-	if err = join(); err != nil && timer.Due(now) {
-		now = timer.Drain() // the queue may be full of jobs that have expired
-		err = join()
+	if err == nil && (j.IsBatch() || j.s.tenants.HasStore()) {
+		err = j.join(ctx, now) // it is sure to wait, for its turn or for the store
 	}
 	return now, err
 }
@@ -146,6 +140,9 @@ func (j *job) queue(ctx context.Context, now timeline.Instant) (*Permit, error) 
 		if err := j.enforce(ctx, j.expiry(j.route.WaitingFor(j.entry.Call, j.Workers(), now), now), EventRefused); err != nil {
 			return nil, err
 		}
+	}
+	if err := j.join(ctx, now); err != nil {
+		return nil, err
 	}
 	place := route.Last
 	if j.permits > 0 {
@@ -223,8 +220,8 @@ func (j *job) start(ctx context.Context, p *Permit, now timeline.Instant) (*Perm
 	if err := j.stopWaiting(); err != nil {
 		return nil, err
 	}
-	j.tenant.Leave(&j.waiter, tenant.Started, now)
-	p.model, p.attempt = j.model, int(j.permits)
+	j.leave(tenant.Started, now)
+	p.model, p.attempt = j.model, j.permits
 	p.started, p.wait, p.ends = now, now.Sub(j.since), now.Add(j.tenant.Plan().Lease())
 	j.tenant.StartLease(&p.lease, (*lessee)(p), p.ends)
 	j.emit(ctx, Event{Kind: EventStarted, Wait: p.wait})
@@ -287,7 +284,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	if j.s.cfg.OnEvent != nil {
 		j.emit(hooks, Event{
 			Kind: EventFinished, Wait: result.Wait, Duration: result.Duration, Usage: result.Usage, Estimated: result.Estimated,
-			Cost: cost, Status: was.http, Class: v.class, Err: v.err,
+			Cost: cost, Status: int(was.http), Class: v.class, Err: v.err,
 		})
 	}
 	p.conclude(was, !next.due, now)

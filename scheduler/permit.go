@@ -26,7 +26,6 @@ type Permit struct {
 	job           *job
 	parent        context.Context
 	model         string
-	attempt       int
 	started, ends timeline.Instant
 	wait          time.Duration
 
@@ -36,6 +35,7 @@ type Permit struct {
 	turn  workers.Turn[*route.Route]
 	hooks deferredHooks // of the check of its turn, and later of Done or Cancel
 
+	attempt int32
 	checked bool  // the tenant's limits have been asked for a batch job's turn
 	refused error // what they said
 
@@ -58,7 +58,7 @@ const (
 type permitStatus struct {
 	state  permitState
 	kept   bool
-	http   int           // the provider's status, if known
+	http   int16         // the provider's status, if known
 	lapsed chan struct{} // made at the timeout, and closed once that has been charged
 	err    error         // of a bad report, or of settling
 }
@@ -73,7 +73,7 @@ func (p *Permit) Model() string { return p.model }
 func (p *Permit) Route() string { return p.seat.Route().Name() }
 
 // Attempt returns 1 for a call's first permit, 2 for its second, and so on.
-func (p *Permit) Attempt() int { return p.attempt }
+func (p *Permit) Attempt() int { return int(p.attempt) }
 
 // Observe passes on the provider's status and headers, from which the route
 // learns its quota. It is optional; call it as soon as the headers arrive.
@@ -105,7 +105,7 @@ func (p *Permit) Observe(status int, h http.Header) {
 	s.announce(p.parent, p.seat.Route(), news)
 }
 
-func clampStatus(status int) int { return min(max(status, 0), 999) }
+func clampStatus(status int) int16 { return int16(min(max(status, 0), 999)) }
 
 // ObserveFailure passes on the provider's "no" as read from the body of its
 // reply. It then stands in for an error of Done that holds no *Failure, such as

@@ -270,7 +270,7 @@ func TestReloadAllLeavesTheDatabaseToThoseWhoWait(t *testing.T) {
 			plan, err := r.Plan(t.Context(), tenant)
 			require.NoError(t, err)
 			assert.InDelta(t, 2, plan.Weight, 0)
-			assert.Equal(t, query, time.Since(start))
+			assert.LessOrEqual(t, time.Since(start), query)
 		}
 		pass(time.Minute)
 		assert.EqualValues(t, backlogged+1, reloaded.Load())

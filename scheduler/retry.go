@@ -83,7 +83,8 @@ func (r retry) begin(ctx context.Context, j *job) (*Permit, error) {
 		j.spent = j.target + 1
 	}
 	j.mu.Unlock()
-	j.tenant.Rejoin(&j.waiter)
+	j.joined = true
+	j.tenant.Rejoin(&j.waiter, j)
 	if r.after == 0 {
 		return j.attempt(ctx, now)
 	}

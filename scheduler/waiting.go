@@ -18,6 +18,27 @@ import (
 // retryHint is the retry time for what may clear at any moment.
 const retryHint = time.Second
 
+// join counts the job among its tenant's waiting calls, unless there are too many.
+func (j *job) join(ctx context.Context, now timeline.Instant) error {
+	if j.joined {
+		return nil
+	}
+	err := j.enforce(ctx, j.tenant.Join(&j.waiter, j), EventRefused)
+	if err != nil && j.s.timer.Due(now) {
+		j.s.timer.Drain() // the queue may be full of jobs that have expired
+		err = j.tenant.Join(&j.waiter, j)
+	}
+	j.joined = err == nil
+	return err
+}
+
+func (j *job) leave(how tenant.Exit, now timeline.Instant) {
+	if j.joined {
+		j.joined = false
+		j.tenant.Leave(&j.waiter, how, now)
+	}
+}
+
 // prepareToWait comes before the job joins a queue or sleeps.
 func (j *job) prepareToWait(now timeline.Instant) {
 	j.tenant.Queue(now)

@@ -42,9 +42,10 @@ func (t *Tenant) Join(w *Waiter, call Call) (err error) {
 }
 
 // Rejoin is Join for a call's next attempt, which no bound refuses.
-func (t *Tenant) Rejoin(w *Waiter) {
+func (t *Tenant) Rejoin(w *Waiter, call Call) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	w.call = call
 	t.joinLocked(w)
 }
 
@@ -81,7 +82,7 @@ const (
 	Ended // for any other reason
 )
 
-// Leave ends a call's wait, if it has one.
+// Leave ends a call's wait.
 func (t *Tenant) Leave(w *Waiter, how Exit, now timeline.Instant) {
 	if t.leave(w, how, now) {
 		t.Retry() // the job that did not fit is gone, and the next may
@@ -92,9 +93,6 @@ func (t *Tenant) leave(w *Waiter, how Exit, now timeline.Instant) (wasInTheWay b
 	tb := t.shard.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if w.newer == nil {
-		return false
-	}
 	if w.newer == w {
 		t.oldest = nil
 		tb.backlogged.Add(-1)
