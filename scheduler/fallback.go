@@ -38,10 +38,10 @@ func (j *job) steer(ctx context.Context, now timeline.Instant) error {
 
 // reroute begins the attempt anew for a job that has left a route that is no use.
 func reroute(ctx context.Context, j *job) (*Permit, error) {
-	if j.permit != nil {
-		j.permit.hold.Abandon(ctx, true) // it is at the price of the old target
+	if j.pending != nil {
+		j.pending.hold.Abandon(ctx, true) // it is at the price of the old target
 	}
-	return j.attempt(ctx, j.s.timer.Now())
+	return j.try(ctx, j.s.timer.Now())
 }
 
 type choice struct {

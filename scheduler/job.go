@@ -52,13 +52,13 @@ const (
 // has it: the one that submitted it, then whichever takes it out of a queue or
 // ends its attempt. Only that one changes it.
 type job struct {
-	s      *Scheduler
-	owner  owner
-	ctx    context.Context
-	tenant *tenant.Tenant
-	waiter tenant.Waiter
-	entry  route.Entry
-	permit *Permit // for the attempt that is being prepared
+	s       *Scheduler
+	owner   owner
+	ctx     context.Context
+	tenant  *tenant.Tenant
+	waiter  tenant.Waiter
+	entry   route.Entry
+	pending *attempt // that has yet to start
 
 	// mu lets others read what follows and entry.Deadline, and withdraw the job.
 	// No other lock is taken under it.
@@ -77,6 +77,7 @@ type job struct {
 	withdrawn     withdrawal
 	deadlineKind  deadlineKind
 	joined        bool // it counts among its tenant's waiting calls
+	listed        bool // it once did, so others may still know of it
 	overruled     bool // shadow mode has set a refusal aside in this attempt
 }
 
@@ -136,12 +137,12 @@ func (j *job) claim(now timeline.Instant) tenant.Claim {
 	return c
 }
 
-// preparePermit returns the permit of the attempt that has yet to start.
-func (j *job) preparePermit() *Permit {
-	if j.permit == nil {
-		j.permit = &Permit{job: j, parent: j.ctx}
+// prepare returns the attempt that has yet to start.
+func (j *job) prepare() *attempt {
+	if j.pending == nil {
+		j.pending = &attempt{job: j, parent: j.ctx}
 	}
-	return j.permit
+	return j.pending
 }
 
 // advance takes a step on a goroutine that is the job's own, and tells its owner
@@ -166,14 +167,14 @@ func (j *job) fail(ctx context.Context, err error) {
 // giveUp gives back all that a job holds, and reports why. It returns the error
 // as the user is to see it.
 func (j *job) giveUp(ctx context.Context, err error) error {
-	now, p := j.s.timer.Now(), j.permit
-	err, j.permit = explain(err, j.tenant.Name(), j.route), nil
+	now, a := j.s.timer.Now(), j.pending
+	err, j.pending = explain(err, j.tenant.Name(), j.route), nil
 	j.mu.Lock()
 	j.waiting = false
 	j.mu.Unlock()
-	if p != nil {
-		p.hold.Abandon(j.ctx, false)
-		p.seat.Cancel(now)
+	if a != nil {
+		a.hold.Abandon(j.ctx, false)
+		a.seat.Cancel(now)
 	}
 	e, exit := endEvent(err), tenant.Ended
 	if e.Reason == ReasonExpired {
@@ -182,8 +183,8 @@ func (j *job) giveUp(ctx context.Context, err error) error {
 	if e.Kind == EventRefused {
 		j.s.tenants.Ledger.CountRefusal(j.tenant.Name())
 	}
-	if j.leave(exit, now); p != nil {
-		p.seat.Route().Serve(now)
+	if j.leave(exit, now); a != nil {
+		a.seat.Route().Serve(now)
 	}
 	e.Wait = now.Sub(j.since)
 	j.emit(ctx, e)

@@ -13,7 +13,7 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// This file is one call's way, in order: submit, attempt, queue, takeTurn, start, finish.
+// This file is one call's way, in order: submit, try, queue, takeTurn, start, finish.
 //
 // An attempt needs a hold from its tenant (breaker, ceilings, budgets) and a seat
 // from its route (breaker, quota, slot). An interactive call takes the hold first,
@@ -37,7 +37,7 @@ func (s *Scheduler) Do(ctx context.Context, call Call, fn func(context.Context, 
 	p, err := c.await(c.submit(ctx, &call))
 	for err == nil {
 		next, failed := p.run(func() error { return fn(p.Context(), p) })
-		if !next.due {
+		if next.job == nil {
 			return failed
 		}
 		c.advance(ctx, next.begin)
@@ -77,7 +77,7 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 
 	if now, err = j.screen(ctx, now); err == nil {
 		j.setDeadline(ctx, call.MaxWait, now)
-		p, err = j.attempt(j.ctx, now)
+		p, err = j.try(j.ctx, now)
 	}
 	if err != nil {
 		defer j.end()
@@ -105,22 +105,22 @@ func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instan
 	return now, err
 }
 
-// attempt chooses a route, and starts the job at once or queues it there.
-func (j *job) attempt(ctx context.Context, now timeline.Instant) (*Permit, error) {
+// try chooses a route, and starts the job at once or queues it there.
+func (j *job) try(ctx context.Context, now timeline.Instant) (*Permit, error) {
 	if err := j.steer(ctx, now); err != nil {
 		return nil, err
 	}
 	if j.waitsForTurn() {
 		return j.queue(ctx, now)
 	}
-	p := j.preparePermit()
-	if err := j.admit(ctx, p, now); err != nil {
+	a := j.prepare()
+	if err := j.admit(ctx, a, now); err != nil {
 		return nil, err
 	}
 	now = j.s.timer.Now()
-	if j.route.Admit(j.entry.Call, &p.seat, now) {
-		j.seated(ctx, &p.seat, now)
-		return j.start(ctx, p, now)
+	if j.route.Admit(j.entry.Call, &a.seat, now) {
+		j.seated(ctx, &a.seat, now)
+		return j.start(ctx, a, now)
 	}
 	if o := j.route.Obstacle(j.entry.Call, now); !j.entry.Movable && j.isDefeatedBy(o, j.left(now)) {
 		return nil, j.refusalBy(j.route, o)
@@ -129,9 +129,9 @@ func (j *job) attempt(ctx context.Context, now timeline.Instant) (*Permit, error
 }
 
 // admit takes the tenant's hold.
-func (j *job) admit(ctx context.Context, p *Permit, now timeline.Instant) error {
+func (j *job) admit(ctx context.Context, a *attempt, now timeline.Instant) error {
 	claim := j.claim(now)
-	return j.enforce(ctx, j.tenant.Admit(ctx, &claim, &p.hold), j.wouldHave())
+	return j.enforce(ctx, j.tenant.Admit(ctx, &claim, &a.hold), j.wouldHave())
 }
 
 // queue puts the job in its route's fair queue. A retry goes ahead of its tenant's other jobs.
@@ -170,35 +170,35 @@ func (j *job) follow(ctx context.Context, d route.Decision) (*Permit, error) {
 // store, so with one this is left to takeTurn. It implements route.Waiter.
 func (j *job) Granted(now timeline.Instant) {
 	if !j.s.tenants.HasStore() {
-		p := j.preparePermit()
-		j.checkTurn(p.deferHooks(), p, now)
+		a := j.prepare()
+		j.checkTurn(a.deferHooks(), a, now)
 	}
 }
 
 // checkTurn takes a batch job's hold. If the tenant's own limits refuse it for now,
 // the tenant is held back and the others go on.
-func (j *job) checkTurn(ctx context.Context, p *Permit, now timeline.Instant) {
-	p.checked, p.refused = true, j.admit(ctx, p, now)
-	j.holdBack(p.deferHooks(), p.refused)
+func (j *job) checkTurn(ctx context.Context, a *attempt, now timeline.Instant) {
+	a.checked, a.refused = true, j.admit(ctx, a, now)
+	j.holdBack(a.deferHooks(), a.refused)
 }
 
 // takeTurn goes on with a job that has been given a seat. If the job goes back to
 // its queue, d is replaced by what the route then decides.
 func (j *job) takeTurn(ctx context.Context, d *route.Decision) (*Permit, error) {
-	p, now, gate, seat, tokens := j.preparePermit(), j.s.timer.Now(), d.Gate, d.Seat, j.entry.Tokens()
+	a, now, gate, seat, tokens := j.prepare(), j.s.timer.Now(), d.Gate, d.Seat, j.entry.Tokens()
 	j.seated(ctx, &seat, now)
 	err := j.interruption(ctx)
 	if err == nil && j.IsBatch() {
-		if !p.checked {
-			j.checkTurn(ctx, p, now)
+		if !a.checked {
+			j.checkTurn(ctx, a, now)
 			now = j.s.timer.Now()
 		}
 		// A store takes time, in which the job, its tenant or its route may have been stopped.
-		err = cmp.Or(j.interruption(ctx), p.refused)
+		err = cmp.Or(j.interruption(ctx), a.refused)
 	}
 	if err == nil && j.IsBatch() {
 		err = j.enforce(ctx, j.tenant.CheckPaused(), EventDelayed)
-		j.holdBack(p.deferHooks(), err)
+		j.holdBack(a.deferHooks(), err)
 	}
 	passed := err == nil && (!j.IsBatch() || seat.Confirm(now))
 	back := !passed && j.waitsOut(ctx, err)
@@ -206,25 +206,28 @@ func (j *job) takeTurn(ctx context.Context, d *route.Decision) (*Permit, error) 
 		j.putBack(d, &seat, now) // before the gate is left, so that it keeps its place
 	}
 	gate.Leave(j.tenant.Name(), tokens, passed)
-	if p.hooks.run(); back {
+	if a.hooks.run(); back {
 		return nil, nil
 	}
-	if p.seat = seat; err != nil {
+	if a.seat = seat; err != nil {
 		return nil, err
 	}
-	return j.start(ctx, p, now)
+	return j.start(ctx, a, now)
 }
 
 // start turns a hold and a seat into a permit.
-func (j *job) start(ctx context.Context, p *Permit, now timeline.Instant) (*Permit, error) {
+func (j *job) start(ctx context.Context, a *attempt, now timeline.Instant) (*Permit, error) {
 	if err := j.stopWaiting(); err != nil {
 		return nil, err
 	}
 	j.leave(tenant.Started, now)
-	p.model, p.attempt = j.model, j.permits
-	p.started, p.wait, p.ends = now, now.Sub(j.since), now.Add(j.tenant.Plan().Lease())
-	j.tenant.StartLease(&p.lease, (*lessee)(p), p.ends)
-	j.emit(ctx, Event{Kind: EventStarted, Wait: p.wait})
+	a.started, a.wait = now, now.Sub(j.since)
+	p := &Permit{
+		s: j.s, tenant: j.tenant, route: a.seat.Route(), parent: a.parent, model: j.model, number: int(j.permits),
+		ends: now.Add(j.tenant.Plan().Lease()), status: permitStatus{attempt: a},
+	}
+	j.tenant.StartLease(&a.lease, (*lessee)(p), p.ends)
+	j.emit(ctx, Event{Kind: EventStarted, Wait: a.wait})
 	return p, nil
 }
 
@@ -259,75 +262,76 @@ func (p *Permit) Done(err error) error {
 // finish ends an attempt that was sent. The job ends with it, unless mayRetry is
 // set and a retry is due, which the caller must then begin.
 func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
-	j, v := p.job, p.judge(callErr)
+	v := p.judge(callErr)
 	now := p.catchUp()
 	was := p.close(mayRetry && callErr == nil)
 	if was.state == permitOver {
 		return next, was.err
 	}
-	total := p.usage.Close()
-	result := p.result(&v, &total, was, now)
-	hooks := p.deferHooks()
+	a, total := was.attempt, p.usage.Close()
+	result := a.result(&v, &total, was, now)
+	hooks := a.deferHooks()
 	if was.state == permitOpen {
-		p.observeFailure(hooks, &v, &was, now)
+		a.observeFailure(hooks, &v, &was, now)
 		if mayRetry {
-			next = p.planRetry(&v, now)
+			next = a.planRetry(&v, now)
 		}
-		p.vacate(hooks, &v, &result, next.due && !next.elsewhere, now)
+		a.vacate(hooks, &v, &result, next.job != nil && !next.elsewhere, now)
 	}
 
 	var cost spendcap.Money
-	p.endHold(was, now, func() { cost, err = p.hold.Settle(hooks, p.seat.Tokens(result.Usage), &result) })
+	a.endHold(was, now, func() { cost, err = a.hold.Settle(hooks, a.seat.Tokens(result.Usage), &result) })
 	if err != nil || total.Err != nil {
 		err = p.noteError(errors.Join(total.Err, err))
 	}
-	if j.s.cfg.OnEvent != nil {
-		j.emit(hooks, Event{
+	if p.s.cfg.OnEvent != nil {
+		a.job.emit(hooks, Event{
 			Kind: EventFinished, Wait: result.Wait, Duration: result.Duration, Usage: result.Usage, Estimated: result.Estimated,
 			Cost: cost, Status: int(was.http), Class: v.class, Err: v.err,
 		})
 	}
-	p.conclude(was, !next.due, now)
+	a.conclude(was, next.job == nil, now)
 	return next, err
 }
 
 // vacate ends the lease and settles the seat, the worker's turn and the breakers.
-func (p *Permit) vacate(ctx context.Context, v *verdict, result *spendcap.Result, repeating bool, now timeline.Instant) {
-	t, tokens := p.job.tenant, p.seat.Tokens(result.Usage)
-	t.EndLease(&p.lease)
-	p.turn.Settle(tokens)
-	blame, news := p.seat.Settle(&route.Ending{
+func (a *attempt) vacate(ctx context.Context, v *verdict, result *spendcap.Result, repeating bool, now timeline.Instant) {
+	t, tokens := a.job.tenant, a.seat.Tokens(result.Usage)
+	t.EndLease(&a.lease)
+	a.turn.Settle(tokens)
+	blame, news := a.seat.Settle(&route.Ending{
 		Tenant: t.Name(), Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent, Blame: v.blame(), Repeating: repeating,
 	}, now)
-	t.Judge(ctx, &p.hold, blame, tokens, now)
-	p.job.s.announce(ctx, p.seat.Route(), news)
+	t.Judge(ctx, &a.hold, blame, tokens, now)
+	a.job.s.announce(ctx, a.seat.Route(), news)
 }
 
 // endHold ends the tenant's hold through end, and hands on the seat. The tenant's
 // next job should find the hold gone, but nobody else should wait for its store.
-func (p *Permit) endHold(was permitStatus, now timeline.Instant, end func()) {
+func (a *attempt) endHold(was permitStatus, now timeline.Instant, end func()) {
 	if was.state == permitLapsed {
 		<-was.lapsed
-	} else if p.job.s.tenants.HasStore() {
-		p.seat.Route().Serve(now)
+	} else if a.job.s.tenants.HasStore() {
+		a.seat.Route().Serve(now)
 	}
 	end()
-	p.seat.Route().Serve(now)
+	a.seat.Route().Serve(now)
 }
 
 // conclude runs the hooks that the end of a permit has called for.
-func (p *Permit) conclude(was permitStatus, lastAttempt bool, now timeline.Instant) {
-	j := p.job
+func (a *attempt) conclude(was permitStatus, lastAttempt bool, now timeline.Instant) {
+	j := a.job
 	if was.state == permitLapsed {
 		// The job ended with its lease. What was reported then must come first.
-		j.s.tasks.Add(j.tenant.Name(), p.hooks.run)
+		j.s.tasks.Add(j.tenant.Name(), a.hooks.run)
 		j.s.tasks.RunHere(j.tenant.Name())
 		return
 	}
 	if lastAttempt {
+		defer j.recycle()
 		defer j.endAt(now)
 	}
-	p.hooks.run()
+	a.hooks.run()
 }
 
 // setDeadline fixes when the job must have started.

@@ -23,11 +23,29 @@ import (
 // slot is free and its estimate is charged; a later Done or Cancel replaces that
 // charge. Its methods are safe for concurrent use.
 type Permit struct {
-	job           *job
-	parent        context.Context
-	model         string
-	started, ends timeline.Instant
-	wait          time.Duration
+	s      *Scheduler
+	tenant *tenant.Tenant
+	route  *route.Route
+	parent context.Context
+	model  string
+	number int
+	ends   timeline.Instant
+
+	usage   usage.Sum
+	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"
+	ctx     atomic.Pointer[permitContext]
+
+	mu     sync.Mutex // taken before a route's lock
+	status permitStatus
+}
+
+// attempt is what a job holds for one try. A user may keep a Permit for ever, but
+// reaches the attempt only until the permit is over.
+type attempt struct {
+	job     *job
+	parent  context.Context
+	started timeline.Instant
+	wait    time.Duration
 
 	hold  tenant.Hold
 	lease tenant.Lease
@@ -35,16 +53,8 @@ type Permit struct {
 	turn  workers.Turn[*route.Route]
 	hooks deferredHooks // of the check of its turn, and later of Done or Cancel
 
-	attempt int32
 	checked bool  // the tenant's limits have been asked for a batch job's turn
 	refused error // what they said
-
-	usage   usage.Sum
-	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"
-	ctx     atomic.Pointer[permitContext]
-
-	mu     sync.Mutex
-	status permitStatus
 }
 
 type permitState uint8
@@ -56,29 +66,30 @@ const (
 )
 
 type permitStatus struct {
-	state  permitState
-	kept   bool
-	http   int16         // the provider's status, if known
-	lapsed chan struct{} // made at the timeout, and closed once that has been charged
-	err    error         // of a bad report, or of settling
+	attempt *attempt // nil once the permit is over
+	state   permitState
+	kept    bool
+	http    int16         // the provider's status, if known
+	lapsed  chan struct{} // made at the timeout, and closed once that has been charged
+	err     error         // of a bad report, or of settling
 }
 
 // Tenant returns the call's tenant.
-func (p *Permit) Tenant() string { return p.job.tenant.Name() }
+func (p *Permit) Tenant() string { return p.tenant.Name() }
 
 // Model returns the model to call, which is a fallback's if the call has moved.
 func (p *Permit) Model() string { return p.model }
 
 // Route returns the name of the route whose quota the call uses.
-func (p *Permit) Route() string { return p.seat.Route().Name() }
+func (p *Permit) Route() string { return p.route.Name() }
 
 // Attempt returns 1 for a call's first permit, 2 for its second, and so on.
-func (p *Permit) Attempt() int { return int(p.attempt) }
+func (p *Permit) Attempt() int { return p.number }
 
 // Observe passes on the provider's status and headers, from which the route
 // learns its quota. It is optional; call it as soon as the headers arrive.
 func (p *Permit) Observe(status int, h http.Header) {
-	s := p.job.s
+	s := p.s
 	snapshot := quota.Parse(h, s.cfg.Clock.Now())
 	// What the failure is has to be known first: see ObserveFailure.
 	refused := p.failure.Load()
@@ -97,12 +108,14 @@ func (p *Permit) Observe(status int, h http.Header) {
 	p.failure.Store(refused)
 
 	now := p.catchUp()
+	var news route.News
 	p.mu.Lock()
-	p.status.http = clampStatus(status)
+	if p.status.http = clampStatus(status); p.status.attempt != nil {
+		news = p.status.attempt.seat.Observe(told, snapshot, now)
+	}
 	p.mu.Unlock()
-	news := p.seat.Observe(told, snapshot, now)
-	p.seat.Route().Serve(now)
-	s.announce(p.parent, p.seat.Route(), news)
+	p.route.Serve(now)
+	s.announce(p.parent, p.route, news)
 }
 
 func clampStatus(status int) int16 { return int16(min(max(status, 0), 999)) }
@@ -156,15 +169,16 @@ func (p *Permit) Cancel() {
 		return
 	}
 	p.usage.Close()
-	hooks := p.deferHooks()
+	a := was.attempt
+	hooks := a.deferHooks()
 	if was.state == permitOpen {
-		p.job.tenant.EndLease(&p.lease)
-		p.turn.Cancel()
-		p.seat.Cancel(now)
+		p.tenant.EndLease(&a.lease)
+		a.turn.Cancel()
+		a.seat.Cancel(now)
 	}
-	p.job.emit(hooks, Event{Kind: EventCancelled, Wait: p.wait})
-	p.endHold(was, now, func() { p.hold.Cancel(hooks) })
-	p.conclude(was, true, now)
+	a.job.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait})
+	a.endHold(was, now, func() { a.hold.Cancel(hooks) })
+	a.conclude(was, true, now)
 }
 
 func (s permitStatus) accepted() bool { return 0 < s.http && s.http < http.StatusBadRequest }
@@ -177,7 +191,7 @@ func (p *Permit) currentStatus() permitStatus {
 
 // catchUp applies what has come due, which surely includes the end of this lease.
 func (p *Permit) catchUp() timeline.Instant {
-	timer := p.job.s.timer
+	timer := p.s.timer
 	now := timer.CatchUp()
 	if now >= p.ends && p.currentStatus().state == permitOpen {
 		return timer.Drain()
@@ -193,7 +207,7 @@ func (p *Permit) close(unlessKept bool) permitStatus {
 	if unlessKept && was.kept {
 		was.state = permitOver
 	} else {
-		p.status.state = permitOver
+		p.status.state, p.status.attempt = permitOver, nil
 	}
 	p.mu.Unlock()
 	p.endContext()
@@ -207,9 +221,9 @@ func (p *Permit) noteError(err error) error {
 	return err
 }
 
-func (p *Permit) deferHooks() *deferredHooks {
-	p.hooks.Context = p.parent
-	return &p.hooks
+func (a *attempt) deferHooks() *deferredHooks {
+	a.hooks.Context = a.parent
+	return &a.hooks
 }
 
 // lessee is a Permit with a method that users must not see.
@@ -220,7 +234,7 @@ type lessee Permit
 func (l *lessee) Lapse(now timeline.Instant) {
 	p, lapsed := (*Permit)(l), make(chan struct{})
 	p.mu.Lock()
-	open := p.status.state == permitOpen
+	a, open := p.status.attempt, p.status.state == permitOpen
 	if open {
 		p.status.state, p.status.lapsed = permitLapsed, lapsed
 	}
@@ -229,15 +243,15 @@ func (l *lessee) Lapse(now timeline.Instant) {
 		return
 	}
 	p.endContext()
-	j, hooks := p.job, &deferredHooks{Context: p.parent}
-	p.vacate(hooks, &verdict{err: ErrTimeout}, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
-	j.emit(hooks, Event{Kind: EventTimedOut, Wait: p.wait, Duration: now.Sub(p.started)})
+	j, hooks := a.job, &deferredHooks{Context: p.parent}
+	a.vacate(hooks, &verdict{err: ErrTimeout}, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
+	j.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started)})
 	j.s.tenants.Detach(func() {
-		p.hold.Expire(hooks)
+		a.hold.Expire(hooks)
 		j.s.tasks.Add(j.tenant.Name(), hooks.run)
 		j.endAt(now)
 		close(lapsed)
 		j.s.tasks.RunElsewhere(j.tenant.Name())
 	})
-	p.seat.Route().Serve(now)
+	p.route.Serve(now)
 }

@@ -55,7 +55,7 @@ func (p *Permit) Context() context.Context {
 // endCause returns why the permit's context has ended, or nil.
 func (p *Permit) endCause() error {
 	status := p.currentStatus()
-	if cause := p.job.s.timeoutCause(); status.lapsed != nil && cause != nil {
+	if cause := p.s.timeoutCause(); status.lapsed != nil && cause != nil {
 		return cause
 	}
 	if status.state == permitOver {
@@ -78,7 +78,7 @@ func (p *Permit) endContext() {
 // nil if there is none or it has ended.
 func (s *Scheduler) PermitFrom(ctx context.Context) *Permit {
 	p, _ := ctx.Value(permitKey{}).(*Permit)
-	if p == nil || p.job.s != s {
+	if p == nil || p.s != s {
 		return nil
 	}
 	if p.catchUp(); p.endCause() != nil {

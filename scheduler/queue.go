@@ -112,9 +112,10 @@ func (q *Queue[T]) take(ctx context.Context, impatient bool) (value T, _ *Permit
 			return value, nil, err
 		}
 		j := d.Entry.Waiter.(*job)
-		p := j.preparePermit()
-		p.parent, p.turn = ctx, turn
-		if p, err = j.follow(j.contextUnder(ctx), d); p != nil {
+		a := j.prepare()
+		a.parent, a.turn = ctx, turn
+		p, err := j.follow(j.contextUnder(ctx), d)
+		if p != nil {
 			return j.owner.(*item[T]).value, p, nil
 		}
 		if turn.Cancel(); err != nil {
@@ -181,11 +182,11 @@ func (q *Queue[T]) work(value T, p *Permit, fn func(context.Context, T, *Permit)
 		return rescue.Call(func() error { return fn(p.Context(), value, p) })
 	})
 	switch {
-	case next.due:
-		p.job.advance(p.job.ctx, next.begin)
+	case next.job != nil:
+		next.job.advance(next.job.ctx, next.begin)
 	case err == nil:
 	case q.onDrop != nil:
-		p.job.owner.hear(nil, err)
+		rescue.Hook(func() { q.onDrop(value, err) })
 	case errors.Is(err, ErrPanic):
 		slog.Error("scheduler: a job panicked", "tenant", p.Tenant(), "error", err)
 	}

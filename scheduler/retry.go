@@ -19,39 +19,39 @@ const (
 
 // retry is what follows a failed attempt. The zero value is nothing.
 type retry struct {
-	due       bool
+	job       *job // that is to be retried
 	elsewhere bool // on a later target
 	class     Class
 	after     time.Duration
 }
 
 // planRetry decides whether there is to be another attempt.
-func (p *Permit) planRetry(v *verdict, now timeline.Instant) retry {
-	j, class := p.job, failure.Class(v.class)
+func (a *attempt) planRetry(v *verdict, now timeline.Instant) retry {
+	j, class := a.job, failure.Class(v.class)
 	// A job that moves to and fro between routes begins its count anew on each.
 	if v.err == nil || v.final || j.s.isClosed() || int(j.permits) >= j.s.cfg.Retry.Attempts*int(j.targetCount()) {
 		return retry{}
 	}
 	if j.deadlineKind == deadlineElastic {
 		j.mu.Lock()
-		j.entry.Deadline = j.entry.Deadline.Add(now.Sub(p.started))
+		j.entry.Deadline = j.entry.Deadline.Add(now.Sub(a.started))
 		j.mu.Unlock()
 	}
 	if class.Retried() {
-		if after, ok := p.pauseBeforeRetry(v, now); ok {
-			return retry{due: true, class: v.class, after: after}
+		if after, ok := a.pauseBeforeRetry(v, now); ok {
+			return retry{job: j, class: v.class, after: after}
 		}
 	}
 	if class.Moves() && j.target+1 < j.targetCount() && j.left(now) > 0 {
-		return retry{due: true, elsewhere: true, class: v.class}
+		return retry{job: j, elsewhere: true, class: v.class}
 	}
 	return retry{}
 }
 
 // pauseBeforeRetry returns the pause before another attempt on the same route, or
 // false if there is to be none.
-func (p *Permit) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Duration, bool) {
-	j, policy := p.job, p.job.s.cfg.Retry
+func (a *attempt) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Duration, bool) {
+	j, policy := a.job, a.job.s.cfg.Retry
 	if int(j.attempts) >= policy.Attempts {
 		return 0, false
 	}
@@ -65,8 +65,8 @@ func (p *Permit) pauseBeforeRetry(v *verdict, now timeline.Instant) (time.Durati
 		return 0, false
 	case v.class == ClassOutage:
 		// Rate limits need no budget: the throttle paces their retries.
-		return after, p.seat.TakeRetry(now)
-	case j.IsBatch() && asked > 0 && p.seat.Paused(now):
+		return after, a.seat.TakeRetry(now)
+	case j.IsBatch() && asked > 0 && a.seat.Paused(now):
 		// The route is paused for as long, and in the queue the job keeps its turn.
 		return 0, true
 	}
@@ -83,10 +83,10 @@ func (r retry) begin(ctx context.Context, j *job) (*Permit, error) {
 		j.spent = j.target + 1
 	}
 	j.mu.Unlock()
-	j.joined = true
+	j.joined, j.listed = true, true
 	j.tenant.Rejoin(&j.waiter, j)
 	if r.after == 0 {
-		return j.attempt(ctx, now)
+		return j.try(ctx, now)
 	}
 	j.prepareToWait(now)
 	b := &backoff{job: j, until: now.Add(r.after)}
@@ -130,7 +130,7 @@ func (b *backoff) Ring(timeline.Instant) {
 				return nil, err
 			}
 		}
-		return j.attempt(ctx, now)
+		return j.try(ctx, now)
 	})
 }
 

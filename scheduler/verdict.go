@@ -41,15 +41,15 @@ func (p *Permit) judge(err error) verdict {
 		if observed != nil {
 			merged.RetryAfter = max(merged.RetryAfter, observed.RetryAfter)
 		}
-		v.failure, v.class = &merged, p.job.s.classify(err)
+		v.failure, v.class = &merged, p.s.classify(err)
 	case err == nil:
-		v.err, v.failure, v.class = observed, observed, p.job.s.classify(observed)
+		v.err, v.failure, v.class = observed, observed, p.s.classify(observed)
 	case observed != nil:
-		v.failure, v.class = observed, p.job.s.classify(fmt.Errorf("%w: %w", observed, err))
+		v.failure, v.class = observed, p.s.classify(fmt.Errorf("%w: %w", observed, err))
 	case p.parent.Err() != nil:
 		v.class = ClassCancelled // whatever error the cancellation caused
 	default:
-		v.class = p.job.s.classify(err)
+		v.class = p.s.classify(err)
 	}
 	v.unsent = v.failure == nil && failure.NeverConnected(err)
 	return v
@@ -75,7 +75,7 @@ func (v *verdict) blame() failure.Blame {
 }
 
 // observeFailure tells the route what an error says and Observe did not.
-func (p *Permit) observeFailure(ctx context.Context, v *verdict, status *permitStatus, now timeline.Instant) {
+func (a *attempt) observeFailure(ctx context.Context, v *verdict, status *permitStatus, now timeline.Instant) {
 	if v.err == nil {
 		return
 	}
@@ -83,18 +83,18 @@ func (p *Permit) observeFailure(ctx context.Context, v *verdict, status *permitS
 	if status.http == 0 && (v.class == ClassRateLimit || reply.Status >= http.StatusBadRequest) {
 		status.http = clampStatus(reply.Status)
 	}
-	p.job.s.announce(ctx, p.seat.Route(), p.seat.ObserveFailure(failure.Class(v.class), reply, now))
+	a.job.s.announce(ctx, a.seat.Route(), a.seat.ObserveFailure(failure.Class(v.class), reply, now))
 }
 
 // result decides what an attempt is charged.
-func (p *Permit) result(v *verdict, total *usage.Total, status permitStatus, now timeline.Instant) spendcap.Result {
-	result := spendcap.Result{Wait: p.wait, Duration: now.Sub(p.started), Outcome: spendcap.Succeeded}
+func (a *attempt) result(v *verdict, total *usage.Total, status permitStatus, now timeline.Instant) spendcap.Result {
+	result := spendcap.Result{Wait: a.wait, Duration: now.Sub(a.started), Outcome: spendcap.Succeeded}
 	rejected := !status.accepted() && v.failure != nil && v.failure.Status >= http.StatusBadRequest
 	switch {
 	case total.Known:
 		result.Usage, result.Estimated = total.Usage, total.Estimated && total.Usage != spendcap.Usage{}
 	case !rejected && (status.accepted() || !v.unsent):
-		result.Usage, result.Estimated = p.job.estimate(), true
+		result.Usage, result.Estimated = a.job.estimate(), true
 	}
 	switch {
 	case v.err == nil:

@@ -28,7 +28,7 @@ func (j *job) join(ctx context.Context, now timeline.Instant) error {
 		j.s.timer.Drain() // the queue may be full of jobs that have expired
 		err = j.tenant.Join(&j.waiter, j)
 	}
-	j.joined = err == nil
+	j.joined, j.listed = err == nil, true
 	return err
 }
 
@@ -108,11 +108,11 @@ func (j *job) holdBack(ctx context.Context, err error) {
 // putBack returns a batch job to its place with nothing held, and leaves in d what
 // the route then decides.
 func (j *job) putBack(d *route.Decision, seat *route.Seat, now timeline.Instant) {
-	p := j.permit
-	j.permit = nil
-	p.hold.Abandon(j.ctx, false)
+	a := j.pending
+	j.pending = nil
+	a.hold.Abandon(j.ctx, false)
 	*d = j.route.Enter(&j.entry, route.Again, seat, now)
-	p.turn.Cancel()
+	a.turn.Cancel()
 }
 
 // refusalOf returns the refusal of a job that its route has dropped.
@@ -244,7 +244,7 @@ func (j *job) stopWaiting() error {
 	j.mu.Lock()
 	free := j.withdrawn == 0 && !j.s.isClosed()
 	if free {
-		j.permit, j.waiting = nil, false
+		j.pending, j.waiting = nil, false
 		j.attempts++
 		j.permits++
 	}
