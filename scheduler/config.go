@@ -23,8 +23,8 @@ type Config struct {
 
 	// Plan returns a tenant's weight, ceilings and budgets. Nil gives everyone
 	// the zero Plan. It runs on a goroutine of its own, for one call per tenant
-	// at a time. When it fails the last good plan stands; a tenant with none is
-	// refused.
+	// at a time, unless an earlier one has outlived PlanTimeout. When it fails the
+	// last good plan stands; a tenant with none is refused.
 	Plan func(ctx context.Context, tenant string) (Plan, error)
 	// PlanTTL is the time within which a changed plan takes effect. Zero means
 	// 1 minute. See also Scheduler.Reload.
@@ -68,8 +68,9 @@ type Config struct {
 	Stores Stores
 
 	// OnEvent is told of every decision and change of state, with the context of
-	// the call concerned. It runs with no lock held, on whichever goroutine caused
-	// the event, so it should be quick and events can arrive out of order.
+	// the call concerned. It runs with no lock held: on that call's goroutine, or
+	// in the background for what befalls a job that has none, such as its expiry.
+	// It should be quick, and events can arrive out of order.
 	OnEvent func(context.Context, Event)
 	// OnRecord is given the usage record of every call that was sent, and runs
 	// as OnEvent does. A provisional record comes before the one with the same ID

@@ -41,5 +41,6 @@
 // Everything is safe for concurrent use. No lock is held while a function of yours
 // or a store runs, so hooks may call back in. Deadlines run on [Config].Clock, and
 // every method first applies what has come due, so tests on a mock clock are
-// deterministic. A context's deadline is wall time and is converted once.
+// deterministic, though hooks may follow on another goroutine.
+// A context's deadline is wall time and is converted once.
 package scheduler
