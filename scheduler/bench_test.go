@@ -95,8 +95,9 @@ func BenchmarkBystander(b *testing.B) {
 	for _, event := range []string{"expiry", "outage"} {
 		for _, backlog := range []int{1000, 100_000} {
 			b.Run(fmt.Sprintf("meets=%s/backlog=%d", event, backlog), func(b *testing.B) {
+				// The set-up counts towards the benchmark's time, or it would be repeated thousands of times.
+				var met time.Duration
 				for b.Loop() {
-					b.StopTimer()
 					now := tickless{clock.NewMock(), clock.NewMock()}
 					s := benchScheduler(b, scheduler.Config{
 						Clock: now,
@@ -115,12 +116,12 @@ func BenchmarkBystander(b *testing.B) {
 						failure = nil
 					}
 					runtime.GC()
-					b.StartTimer()
+					began := time.Now()
 					require.NoError(b, p.Done(failure))
-					b.StopTimer()
+					met += time.Since(began)
 					_ = s.Close(ended())
-					b.StartTimer()
 				}
+				b.ReportMetric(float64(met.Nanoseconds())/float64(b.N), "ns/op")
 			})
 		}
 	}
