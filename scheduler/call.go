@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/internal/usage"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Limits on what a call may carry. They are far above real use.
@@ -57,6 +58,10 @@ type Call struct {
 	Input, MaxOutput int64
 	// NoOutput reserves no output at all, as for embeddings.
 	NoOutput bool
+	// Bill, if set, is the money to reserve, in place of those tokens' price:
+	// spendcap.FixedCost, or units such as images. Quotas still count Input and
+	// MaxOutput, of which 0 then reserves none. It must not be changed afterwards.
+	Bill *spendcap.Bill
 
 	// MaxWait is the deadline for starting the call, and for starting a retry.
 	// Zero means 2 s of waiting for an interactive call, and Plan.MaxWait for a
@@ -103,6 +108,9 @@ func (c *Call) Validate() error {
 		return invalidCall(fmt.Sprintf("MaxWait is negative (%v)", c.MaxWait))
 	case len(c.Fallbacks) > maxFallbacks:
 		return invalidCall(fmt.Sprintf("Fallbacks has %d entries; the limit is %d", len(c.Fallbacks), maxFallbacks))
+	}
+	if err := c.Bill.Validate(); err != nil {
+		return invalidCall(err.Error())
 	}
 	for i, target := range c.Fallbacks {
 		if len(target.Model) > maxNameBytes {

@@ -34,6 +34,7 @@ const (
 	EventStoreFailed                          // Err
 	EventTenantPaused                         // by PauseTenant
 	EventTenantResumed                        // by ResumeTenant
+	EventUsageDoubted                         // a count was not believed, so an estimate is charged: Err
 )
 
 // String returns a name in snake case, fit for a metric label.
@@ -41,7 +42,7 @@ func (k EventKind) String() string {
 	return nameOf([]string{
 		"none", "queued", "delayed", "started", "finished", "timed_out", "cancelled", "refused", "retrying", "rerouted",
 		"route_paused", "tenant_breaker", "provider_breaker", "budget_alert", "plan_failed", "store_failed",
-		"tenant_paused", "tenant_resumed",
+		"tenant_paused", "tenant_resumed", "usage_doubted",
 	}, k)
 }
 
@@ -63,7 +64,7 @@ type Event struct {
 	RetryAfter     time.Duration
 	Wait, Duration time.Duration
 
-	// Usage is what was charged. Estimated says that the provider did not report it.
+	// Usage is what was charged. Estimated says that Cost may differ from the bill.
 	Usage     spendcap.Usage
 	Estimated bool
 	Cost      spendcap.Money

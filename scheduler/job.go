@@ -84,6 +84,7 @@ type job struct {
 // rareFields are those that most of a long queue can do without.
 type rareFields struct {
 	tags    map[string]string
+	bill    *spendcap.Bill
 	targets []Target // the call's own, then its fallbacks
 	backoff *backoff // while the job waits to be retried
 }
@@ -94,14 +95,19 @@ func (j *job) describe(call *Call) {
 	if call.Priority == Batch {
 		j.entry.Priority = throttle.Batch
 	}
-	if !call.NoOutput {
+	if call.Bill != nil {
+		j.entry.Output = call.MaxOutput
+	} else if !call.NoOutput {
 		j.entry.Output = cmp.Or(call.MaxOutput, j.s.cfg.DefaultMaxOutput)
 	}
 	fallbacks := j.s.fallbacksOf(call)
 	if len(call.Tags) == 0 && call.Route == "" && len(fallbacks) == 0 {
+		if call.Bill != nil {
+			j.rare = &rareFields{bill: call.Bill}
+		}
 		return
 	}
-	j.rare = &rareFields{targets: append(make([]Target, 0, 1+len(fallbacks)), Target{Model: call.Model, Route: call.Route})}
+	j.rare = &rareFields{bill: call.Bill, targets: append(make([]Target, 0, 1+len(fallbacks)), Target{Model: call.Model, Route: call.Route})}
 	for _, fallback := range fallbacks {
 		j.rare.targets = append(j.rare.targets, Target{Model: cmp.Or(fallback.Model, call.Model), Route: fallback.Route})
 	}
@@ -129,7 +135,7 @@ func (j *job) estimate() spendcap.Usage {
 func (j *job) claim(now timeline.Instant) tenant.Claim {
 	c := tenant.Claim{Model: j.model, Route: j.route.Name(), Estimate: j.estimate(), Batch: j.IsBatch(), Retry: j.permits > 0}
 	if j.rare != nil {
-		c.Tags = j.rare.tags
+		c.Tags, c.Bill = j.rare.tags, j.rare.bill
 	}
 	if !c.Batch {
 		c.Wait = j.left(now)

@@ -268,7 +268,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	if was.state == permitOver {
 		return next, was.err
 	}
-	a, total := was.attempt, p.usage.Close()
+	a, total := was.attempt, p.usage.Close(was.attempt.job.entry.Output)
 	result := a.result(&v, &total, was, now)
 	hooks := a.deferHooks()
 	if was.state == permitOpen {
@@ -283,6 +283,9 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	a.endHold(was, now, func() { cost, err = a.hold.Settle(hooks, a.seat.Tokens(result.Usage), &result) })
 	if err != nil || total.Err != nil {
 		err = p.noteError(errors.Join(total.Err, err))
+	}
+	if total.Doubt != nil {
+		a.job.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
 	}
 	if p.s.cfg.OnEvent != nil {
 		a.job.emit(hooks, Event{

@@ -127,13 +127,17 @@ func clampStatus(status int) int16 { return int16(min(max(status, 0), 999)) }
 func (p *Permit) ObserveFailure(f Failure) { p.failure.Store(&f) }
 
 // Report states the call's usage so far. It is cumulative: it replaces all that was
-// reported, added or metered before it. A call with no report is charged its
+// reported, added by Add or metered before it. A call with no report is charged its
 // estimate, and marked so.
 func (p *Permit) Report(usage spendcap.Usage) { p.usage.Report(usage) }
 
 // Add adds to what has been reported, for a permit that covers several requests.
 // If estimated is true, the call's charge is marked as an estimate.
 func (p *Permit) Add(usage spendcap.Usage, estimated bool) { p.usage.Add(usage, estimated) }
+
+// AddBill adds what tokens of the call's model do not cover: a spendcap.FixedCost,
+// units such as images, or another model's work. It counts as a report.
+func (p *Permit) AddBill(bill *spendcap.Bill) { p.usage.AddBill(bill) }
 
 // Usage returns what has been reported so far, and false if nothing valid has.
 func (p *Permit) Usage() (spendcap.Usage, bool) {
@@ -159,7 +163,7 @@ func (p *Permit) Keep() {
 // call was sent after all, and Cancel is Done with context.Canceled.
 func (p *Permit) Cancel() {
 	total, status := p.usage.Total(), p.currentStatus()
-	if total.Usage != (spendcap.Usage{}) || status.accepted() {
+	if total.Used || status.accepted() {
 		_ = p.Done(context.Canceled) // a store's failure is reported through OnEvent
 		return
 	}
@@ -168,7 +172,7 @@ func (p *Permit) Cancel() {
 	if was.state == permitOver {
 		return
 	}
-	p.usage.Close()
+	p.usage.Close(0)
 	a := was.attempt
 	hooks := a.deferHooks()
 	if was.state == permitOpen {

@@ -88,7 +88,7 @@ func (a *attempt) observeFailure(ctx context.Context, v *verdict, status *permit
 
 // result decides what an attempt is charged.
 func (a *attempt) result(v *verdict, total *usage.Total, status permitStatus, now timeline.Instant) spendcap.Result {
-	result := spendcap.Result{Wait: a.wait, Duration: now.Sub(a.started), Outcome: spendcap.Succeeded}
+	result := spendcap.Result{Wait: a.wait, Duration: now.Sub(a.started), Outcome: spendcap.Succeeded, Bill: total.Bill}
 	rejected := !status.accepted() && v.failure != nil && v.failure.Status >= http.StatusBadRequest
 	switch {
 	case total.Known:

@@ -36,7 +36,7 @@ func (l *Ledger) Adjust(ctx context.Context, a Adjustment) error {
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
-	c.price, c.unpriced, c.held = &noPrice, false, 0
+	c.price, c.reserved, c.unpriced, c.held = &noPrice, nil, false, 0
 	if l.remote != nil {
 		c.prepareForStore(false)
 	}

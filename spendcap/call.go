@@ -1,7 +1,6 @@
 package spendcap
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,24 +20,15 @@ type call struct {
 	route      string
 	batch      bool
 	budgets    []Budget
-	price      *Price // as at admission
+	prices     *priceList   // as at admission
+	price      *Price       // of a call that pays for four counts alone
+	reserved   *reservation // of any other
 	admitted   time.Time
 	calendar   *calendar
 
 	limits []Limit
 	told   []Crossing
 }
-
-// charge is what a call is to pay.
-type charge struct {
-	Result
-
-	cost        Money
-	provisional bool
-	note        string
-}
-
-var noPrice Price
 
 // describe fills in a new or reused call, without allocating for a reused one.
 func (c *call) describe(in *Call) {
@@ -63,30 +53,6 @@ func appendTags(list []tag, tags map[string]string) []tag {
 	return list
 }
 
-func (c *call) atEstimate() charge {
-	return charge{Result: Result{Usage: c.estimate, Estimated: true, Outcome: TimedOut}, cost: c.held, provisional: true}
-}
-
-// bill prices a result. One that makes no sense is charged the estimate, since
-// the call was sent, and is reported.
-func (c *call) bill(r *Result) (charge, error) {
-	ch := charge{Result: *r}
-	ch.Outcome = cmp.Or(r.Outcome, Succeeded)
-	badOutcome := r.validate()
-	if badOutcome != nil {
-		ch.Outcome = Failed
-	}
-	var err error
-	ch.cost, err = c.price.cost(r.Usage, "Result.Usage")
-	if err != nil || (r.Estimated && r.Usage == Usage{}) {
-		ch.Usage, ch.Estimated, ch.cost = c.estimate, true, c.held
-	}
-	if err == nil {
-		err = badOutcome
-	}
-	return ch, err
-}
-
 func (c *call) identity() string {
 	if c.id == "" {
 		c.id = c.ledger.identity(c.serial)
@@ -101,9 +67,18 @@ func (c *call) record(ch *charge) Record {
 		ID: c.identity(), Time: c.admitted.UTC().Truncate(time.Microsecond), Date: c.date,
 		Tenant: c.tenant, Model: c.model, Route: c.route, Batch: c.batch,
 		Usage: ch.Usage, Rates: c.price.rates(ch.Usage), Cost: ch.cost,
-		Estimated: ch.Estimated, Unpriced: c.unpriced, Provisional: ch.provisional,
+		Estimated: ch.Estimated, Unpriced: ch.unpriced, Provisional: ch.provisional,
 		Wait: ch.Wait, Duration: ch.Duration, Outcome: ch.Outcome, Note: ch.note,
 		Shared: append([]string(nil), c.sharedNames...),
+	}
+	if ch.Bill != nil {
+		r.RequestID = cleanText(ch.Bill.RequestID)
+	}
+	if inv := ch.invoice; inv != nil {
+		r.Rates, r.ServiceTier, r.Items = inv.rates, inv.tier, inv.itemized()
+		if inv.pricedAs != c.model {
+			r.PricedAs = cleanText(inv.pricedAs)
+		}
 	}
 	if len(c.tags) > 0 {
 		r.Tags = make(map[string]string, len(c.tags))

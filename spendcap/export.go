@@ -95,15 +95,19 @@ var csvColumns = []struct {
 	{"shared", func(r *Record) string { return cmp.Or(jsonCell(r.Shared), "[]") }},
 	{"tags", func(r *Record) string { return cmp.Or(jsonCell(r.Tags), "{}") }},
 	{"note", func(r *Record) string { return textCell(r.Note) }},
+	{"request_id", func(r *Record) string { return textCell(r.RequestID) }},
+	{"priced_as", func(r *Record) string { return textCell(r.PricedAs) }},
+	{"service_tier", func(r *Record) string { return textCell(r.ServiceTier) }},
+	{"items", func(r *Record) string { return cmp.Or(jsonCell(r.Items), "[]") }},
 }
 
 func intCell[T ~int64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
-func jsonCell[T []string | map[string]string](value T) string {
+func jsonCell[T []string | map[string]string | []Item](value T) string {
 	if len(value) == 0 {
 		return ""
 	}
-	text, _ := json.Marshal(value) // strings always encode
+	text, _ := json.Marshal(value) // these types always encode
 	return string(text)
 }
 

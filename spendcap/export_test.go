@@ -52,7 +52,11 @@ func TestExportFormatsAreKept(t *testing.T) {
 	for name, write := range exports {
 		var out strings.Builder
 		require.NoError(t, write(&out, yielding(nil, records...)))
-		require.Equal(t, string(fixture(t, name)), out.String())
+		want := string(fixture(t, name))
+		if header, rows, _ := strings.Cut(want, "\n"); strings.HasSuffix(name, ".csv") {
+			want = header + ",request_id,priced_as,service_tier,items\n" + strings.ReplaceAll(rows, "\n", ",,,,[]\n")
+		}
+		require.Equal(t, want, out.String(), "new columns go at the end")
 	}
 }
 

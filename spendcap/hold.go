@@ -20,19 +20,25 @@ type Hold struct {
 // admission, and returns that cost. A Usage that is negative or too large is
 // charged the estimate and gives an error.
 func (h Hold) Settle(ctx context.Context, r Result) (Money, error) {
+	cost, _, err := h.Charge(ctx, &r)
+	return cost, err
+}
+
+// Charge is Settle that also says whether the record is marked as estimated, as it
+// is when something on the bill has no rate.
+func (h Hold) Charge(ctx context.Context, r *Result) (cost Money, estimated bool, err error) {
 	c := h.lock()
 	if c == nil {
-		return 0, nil
+		return 0, false, nil
 	}
-	ch, invalid := c.bill(&r)
-	err := c.ledger.finishAndUnlock(ctx, c, &ch)
+	ch, invalid := c.bill(r)
+	err = c.ledger.finishAndUnlock(ctx, c, &ch)
 	if invalid != nil && err != nil {
-		return ch.cost, fmt.Errorf("%w; %w", invalid, err)
+		err = fmt.Errorf("%w; %w", invalid, err)
+	} else if invalid != nil {
+		err = invalid
 	}
-	if invalid != nil {
-		return ch.cost, invalid
-	}
-	return ch.cost, err
+	return ch.cost, ch.Estimated, err
 }
 
 // Cancel frees the hold of a call that was never sent. It costs 0 and leaves no record.
@@ -94,7 +100,7 @@ func (l *Ledger) concludeLocked(c *call, ch *charge, n *news) {
 		if ch != nil {
 			n.records = append(n.records, c.record(ch))
 		} else if c.state == provisional {
-			n.records = append(n.records, c.record(&charge{Result: Result{Outcome: Cancelled}}))
+			n.records = append(n.records, c.record(&charge{Result: Result{Outcome: Cancelled}, unpriced: c.unpriced}))
 		}
 	}
 	if ch != nil && ch.provisional {

@@ -29,6 +29,8 @@ type Call struct {
 	Budgets []Budget
 	// Estimate is what is held, priced exactly as written.
 	Estimate Usage
+	// Bill, if it has parts, is held in place of Estimate.
+	Bill *Bill
 	// Lease is how long the hold may stay open before it is charged provisionally
 	// at its estimate. 0 means no end in memory, and a day in a Store.
 	Lease time.Duration
@@ -45,6 +47,8 @@ type Result struct {
 	Wait, Duration time.Duration
 	// Outcome is Succeeded if empty.
 	Outcome Outcome
+	// Bill, if it has parts, is charged in place of Usage.
+	Bill *Bill
 }
 
 func (c *Call) validate() error {
@@ -58,6 +62,9 @@ func (c *Call) validate() error {
 		err = badField("Lease", "is negative: %v", c.Lease)
 	case len(c.Tags) > 0:
 		err = validateTags(c.Tags)
+	}
+	if err == nil && c.Bill != nil {
+		err = c.Bill.Validate()
 	}
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ type Ledger struct {
 	clock    clock.Clock
 	zone     *time.Location
 	retained Date
-	fallback *Price
+	fallback *tariff
 	onAlert  func(context.Context, Alert)
 	onRecord func(context.Context, Record)
 	remote   *remote // nil without a Store
@@ -67,7 +67,7 @@ func New(cfg Config) (*Ledger, error) {
 		l.shards[i].book.shared = &l.shared
 	}
 	if cfg.FallbackPrice != nil {
-		l.fallback = new(*cfg.FallbackPrice)
+		l.fallback = newTariff("", *cfg.FallbackPrice)
 	}
 	if cfg.Store != nil {
 		l.remote = newRemote(&cfg)
@@ -97,7 +97,7 @@ func (l *Ledger) AdmitRef(ctx context.Context, ref *Ref, in Call) (Hold, error) 
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
 	hold := Hold{c, c.generation}
-	err := l.priceLocked(c, in.Force)
+	err := c.reserve(in.Bill, in.Force)
 	if err == nil {
 		err = l.holdLocked(c, ref, leaseEnds, in.Force, &n)
 	}
@@ -139,7 +139,7 @@ func (l *Ledger) Check(ctx context.Context, in Call) error {
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
-	err := l.priceLocked(c, false)
+	err := c.reserve(in.Bill, false)
 	if err == nil {
 		err = l.checkLocked(c)
 	}
@@ -207,21 +207,6 @@ func (l *Ledger) beginLocked(s *shard, in *Call, now time.Time) *call {
 	c.admitted, c.calendar = now, l.calendar.Load()
 	c.date = c.calendar.today
 	return c
-}
-
-func (l *Ledger) priceLocked(c *call, force bool) (err error) {
-	found := l.prices.Load().find(c.model)
-	c.model, c.price = found.name, cmp.Or(found.price, l.fallback)
-	if c.unpriced = c.price == nil; c.unpriced {
-		c.price = &noPrice
-	}
-	if c.held, err = c.price.cost(c.estimate, "Call.Estimate"); err != nil {
-		return err
-	}
-	if c.unpriced && !force && capped(c.budgets) {
-		return &Refusal{Tenant: c.tenant, Model: c.model, cause: ErrUnpriced}
-	}
-	return nil
 }
 
 // SetPrices replaces the prices. Calls already admitted keep theirs.

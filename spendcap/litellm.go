@@ -26,48 +26,79 @@ var ErrBadEntries = errors.New("bad entries were left out")
 // LoadLiteLLM reads LiteLLM's model_prices_and_context_window.json. Each of
 // overrides replaces the entry of that name whole, or adds one.
 //
-// An entry that is not billed by the token is left out, so that its model is not
+// An entry with no price that can be applied is left out, so that its model is not
 // taken for free. So is one with a token price that is negative or no number: the
 // error then names it and matches [ErrBadEntries], and the other prices are
 // returned with it, ready for use. After any other error there are none.
 func LoadLiteLLM(r io.Reader, overrides Prices) (Prices, error) {
+	prices, _, err := ReadLiteLLM(r, overrides)
+	return prices, err
+}
+
+// Omission is an entry of LiteLLM's file, or one of its prices, that was left out.
+type Omission struct {
+	Model string
+	// Key is empty if the whole entry was left out.
+	Key    string
+	Reason string
+}
+
+// ReadLiteLLM is [LoadLiteLLM] that also says what it left out, in order of model.
+func ReadLiteLLM(r io.Reader, overrides Prices) (Prices, []Omission, error) {
 	if err := overrides.validate(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	entries, err := readEntries(r)
 	if err != nil {
-		return nil, fmt.Errorf("spendcap: LiteLLM prices: %w", err)
+		return nil, nil, fmt.Errorf("spendcap: LiteLLM prices: %w", err)
 	}
-	prices, bad := priceEntries(entries, overrides)
+	prices, omitted, bad := priceEntries(entries, overrides)
 	if len(prices) == 0 && !overridesAny(overrides, entries) {
-		return nil, fmt.Errorf("spendcap: LiteLLM prices: %w", cmp.Or(bad, errors.New("no entry has an input_cost_per_token")))
+		bad = cmp.Or(bad, errors.New("no entry has an input_cost_per_token or another price"))
+		return nil, omitted, fmt.Errorf("spendcap: LiteLLM prices: %w", bad)
 	}
-	maps.Copy(prices, overrides)
+	for model, price := range overrides {
+		price.Source = "" // it is the operator's, even if it was once read from a file
+		prices[model] = price
+	}
 	if bad != nil {
-		return prices, fmt.Errorf("spendcap: LiteLLM prices: %w: %w", ErrBadEntries, bad)
+		return prices, omitted, fmt.Errorf("spendcap: LiteLLM prices: %w: %w", ErrBadEntries, bad)
 	}
-	return prices, nil
+	return prices, omitted, nil
 }
 
 // priceEntries returns the prices that it can read, and what is wrong with the others.
-func priceEntries(entries map[string]json.RawMessage, overrides Prices) (Prices, error) {
+func priceEntries(entries map[string]json.RawMessage, overrides Prices) (Prices, []Omission, error) {
 	prices := make(Prices, len(entries))
+	var omitted []Omission
 	var bad []error
 	for _, model := range slices.Sorted(maps.Keys(entries)) {
-		var entry liteEntry
-		if _, replaced := overrides[model]; replaced || model == "sample_spec" || json.Unmarshal(entries[model], &entry) != nil {
+		if _, replaced := overrides[model]; replaced {
 			continue
 		}
-		if price, ok, err := entry.price(); err != nil {
-			bad = append(bad, fmt.Errorf("model %q: %w", model, err))
-		} else if ok {
-			prices[model] = price
+		var fields liteFields
+		if model == "sample_spec" || json.Unmarshal(entries[model], &fields) != nil {
+			omitted = append(omitted, Omission{Model: model, Reason: "it is not a model"})
+			continue
+		}
+		price, keys, err := readEntry(model, fields)
+		if err != nil {
+			omitted = append(omitted, Omission{Model: model, Reason: err.Error()})
+			if !errors.Is(err, errNoPrice) {
+				bad = append(bad, fmt.Errorf("model %q: %w", model, err))
+			}
+			continue
+		}
+		prices[model] = price
+		for _, key := range keys {
+			key.Model = model
+			omitted = append(omitted, key)
 		}
 	}
 	if more := len(bad) - maxNamedEntries; more > 0 {
 		bad = append(bad[:maxNamedEntries], fmt.Errorf("and %d more", more))
 	}
-	return prices, errors.Join(bad...)
+	return prices, omitted, errors.Join(bad...)
 }
 
 func overridesAny(overrides Prices, entries map[string]json.RawMessage) bool {

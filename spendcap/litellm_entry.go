@@ -13,149 +13,323 @@ import (
 	"strings"
 )
 
-// liteEntry is one model of LiteLLM's file, or one row of its tiered_pricing.
-type liteEntry map[string]json.RawMessage
-
 const (
 	liteInput      = "input_cost_per_token"
 	liteOutput     = "output_cost_per_token"
 	liteCacheRead  = "cache_read_input_token_cost"
 	liteCacheWrite = "cache_creation_input_token_cost"
-	liteCacheHit   = "input_cost_per_token_cache_hit"
-	liteReasoning  = "output_cost_per_reasoning_token"
+	liteSearch     = "search_context_cost_per_query"
+	liteRanges     = "tiered_pricing"
+	liteFactors    = "provider_specific_entry"
+	liteUplift     = "regional_processing_uplift_multiplier_"
 )
 
 var (
-	liteTierField = regexp.MustCompile(`^(?:` + liteInput + `|` + liteOutput + `|` + liteCacheRead + `|` + liteCacheWrite +
-		`)(_above_([1-9]\d{0,8})k_tokens)$`)
+	// liteKey splits a key into what it prices, the prompt's length and the service tier.
+	liteKey = regexp.MustCompile(`^(.*?)(?:_above_([1-9]\d{0,8})k_tokens)?(?:_(priority|flex|batches))?$`)
 	// liteOtherUnit matches the price of a call's input or output in any unit.
 	liteOtherUnit = regexp.MustCompile(`^(input|output)_cost_per_`)
+
+	errNoPrice = errors.New("it has no price that can be applied")
 )
 
-// price returns false for an entry that is not billed by the token.
-func (e liteEntry) price() (Price, bool, error) {
-	base, tiers, err := e.ranges()
-	if err != nil || !base.has(liteInput) {
-		return Price{}, false, err
+// liteFields is one model of LiteLLM's file, or one row of its tiered_pricing.
+type liteFields map[string]json.RawMessage
+
+func (f liteFields) has(key string) bool { return f[key] != nil && string(f[key]) != "null" }
+
+// liteEntry is an entry that is being read.
+type liteEntry struct {
+	liteFields
+	mode    string
+	rates   []Rate
+	omitted []Omission // of keys
+}
+
+// readEntry returns errNoPrice for an entry that is sound but of no use.
+func readEntry(model string, fields liteFields) (Price, []Omission, error) {
+	e := &liteEntry{liteFields: fields, mode: unquoted(fields["mode"])}
+	if err := e.readRanges(); err != nil {
+		return Price{}, nil, err
 	}
-	t, err := base.tier("", 0)
+	provider := unquoted(fields["litellm_provider"])
+	if isGoogle := provider == "gemini" || companyOf(provider) == "vertex_ai"; isGoogle && strings.Contains(model, "gemini") &&
+		!e.has("web_search_billing_unit") || unquoted(fields["web_search_billing_unit"]) == "per_prompt" {
+		e.billSearchesOnce()
+	}
+	p, err := e.price()
 	if err != nil {
-		return Price{}, false, err
+		return Price{}, nil, err
 	}
-	if (t.Input == 0 && t.Output == 0 && e.billsOtherUnits()) || (!base.has(liteOutput) && e.generates()) {
-		return Price{}, false, nil
-	}
-	p := Price{
-		Input: t.Input, CacheRead: t.CacheRead, CacheWrite: t.CacheWrite, Output: t.Output,
-		FreeCacheRead:  t.CacheRead == 0 && base.has(liteCacheRead),
-		FreeCacheWrite: t.CacheWrite == 0 && base.has(liteCacheWrite),
-	}
-	if len(tiers) > len(p.Tiers) {
-		return Price{}, false, fmt.Errorf("%d long-context tiers; the limit is %d", len(tiers), len(p.Tiers))
-	}
-	slices.SortFunc(tiers, func(a, b Tier) int { return cmp.Compare(a.Above, b.Above) })
-	copy(p.Tiers[:], tiers)
-	return p, true, p.validate()
+	p.Extra = Extra(append(p.Extra.List(), e.multiples(p.allRates())...)...)
+	p.Source = p.source(model, provider)
+	return p, e.omitted, p.validate()
 }
 
-func (e liteEntry) has(field string) bool { return e[field] != nil && string(e[field]) != "null" }
-
-// generates reports whether the model's output is billed, so that a missing
-// output price cannot mean free.
-func (e liteEntry) generates() bool {
-	return slices.Contains([]string{"chat", "completion", "responses", "image_generation", "audio_speech"}, unquoted(e["mode"]))
+func (e *liteEntry) omit(key, reason string) {
+	e.omitted = append(e.omitted, Omission{Key: key, Reason: reason})
 }
 
-func (e liteEntry) billsOtherUnits() bool {
-	for field, raw := range e {
-		if amount, err := strconv.ParseFloat(unquoted(raw), 64); err == nil && amount > 0 && liteOtherUnit.MatchString(field) {
-			return true
-		}
+// readRanges reads the entry's keys. The rows of tiered_pricing, if it has token
+// prices, say what longer prompts pay.
+func (e *liteEntry) readRanges() error {
+	var rows []liteFields
+	if e.has(liteRanges) && json.Unmarshal(e.liteFields[liteRanges], &rows) != nil {
+		return errors.New("tiered_pricing is not a list of objects")
 	}
-	return false
-}
-
-// ranges returns the fields that price a short prompt, and the tiers above it.
-func (e liteEntry) ranges() (liteEntry, []Tier, error) {
-	var rows []liteEntry
-	if e.has("tiered_pricing") && json.Unmarshal(e["tiered_pricing"], &rows) != nil {
-		return nil, nil, errors.New("tiered_pricing is not a list of objects")
+	rows = slices.DeleteFunc(rows, func(row liteFields) bool { return !row.has(liteInput) })
+	if len(rows) == 0 && e.has(liteRanges) {
+		e.omit(liteRanges, "its rows have no token prices")
 	}
-	rows = slices.DeleteFunc(rows, func(row liteEntry) bool { return !row.has(liteInput) })
-	if len(rows) == 0 {
-		tiers, err := e.suffixTiers()
-		return e, tiers, err
-	}
-	base := maps.Clone(e)
-	var tiers []Tier
 	for i, row := range rows {
 		var bounds []float64
 		if json.Unmarshal(row["range"], &bounds) != nil || len(bounds) == 0 || bounds[0] < 0 || bounds[0] > 1e15 {
-			return nil, nil, fmt.Errorf("tiered_pricing[%d].range is not a range of tokens", i)
+			return fmt.Errorf("tiered_pricing[%d].range is not a range of tokens", i)
 		}
 		if bounds[0] == 0 {
-			maps.Copy(base, row)
+			maps.Copy(e.liteFields, row)
+		} else if err := e.readKeys(row, int64(bounds[0])); err != nil {
+			return fmt.Errorf("tiered_pricing[%d].%w", i, err)
+		}
+	}
+	return e.readKeys(e.liteFields, 0)
+}
+
+// readKeys fails only for a standard token price. Any other key that cannot be
+// read leaves its unit without a rate, which marks the calls that use it.
+func (e *liteEntry) readKeys(fields liteFields, above int64) error {
+	prices := priceKeys(fields)
+	keys := slices.Sorted(maps.Keys(prices))
+	slices.SortStableFunc(keys, func(a, b string) int { return cmp.Compare(e.preference(a), e.preference(b)) })
+	for _, key := range keys {
+		r, _ := e.meaning(key)
+		if r.Unit == "" {
+			if !isZero(prices[key]) {
+				e.omit(key, "no call is counted in this unit, or another key prices the same work")
+			}
 			continue
 		}
-		t, err := row.tier("", int64(bounds[0]))
-		if err != nil {
-			return nil, nil, fmt.Errorf("tiered_pricing[%d].%w", i, err)
+		r.Above = max(r.Above, above)
+		u := r.Unit.info()
+		var err error
+		r.Price, err = liteAmount(key, prices[key], u.priced())
+		standard := u.kind == tokenTotal && r.ServiceTier == ""
+		taken := slices.IndexFunc(e.rates, func(have Rate) bool { return compareRates(have, r) == 0 })
+		switch {
+		case err != nil && standard:
+			return err
+		case err != nil:
+			e.omit(key, err.Error())
+		case r.Price == 0 && (!standard || r.Above > 0):
+			// The file writes 0 for what does not apply.
+		case taken < 0:
+			e.rates = append(e.rates, r)
+		case e.rates[taken].Price == 0:
+			e.rates[taken] = r
+		default:
+			e.omit(key, "another key prices the same work")
 		}
-		tiers = append(tiers, t)
 	}
-	return base, tiers, nil
+	return nil
 }
 
-func (e liteEntry) suffixTiers() ([]Tier, error) {
-	var tiers []Tier
-	for field := range e {
-		match := liteTierField.FindStringSubmatch(field)
-		if match == nil || !e.has(field) {
+// priced returns how many of the file's units a rate pays for. The file prices
+// one token or one second.
+func (u *unitInfo) priced() int64 {
+	if u.per == million {
+		return million
+	}
+	return 1
+}
+
+// priceKeys returns the fields that hold a price, with those inside the search fee.
+func priceKeys(fields liteFields) liteFields {
+	prices := make(liteFields)
+	for key, raw := range fields {
+		var sizes liteFields
+		switch {
+		case !strings.Contains(key, "cost") || !fields.has(key):
+		case key == liteSearch && json.Unmarshal(raw, &sizes) == nil:
+			for size, price := range sizes {
+				prices[key+"."+size] = price
+			}
+		default:
+			prices[key] = raw
+		}
+	}
+	return prices
+}
+
+// meaning returns the rate that a key gives, without its price, and the key's place
+// among those of its unit.
+func (e *liteEntry) meaning(key string) (Rate, int) {
+	parts := liteKey.FindStringSubmatch(key)
+	if parts == nil {
+		return Rate{}, 0
+	}
+	thousands, _ := strconv.ParseInt(parts[2], 10, 64) // at most nine digits, or none
+	for _, u := range units {
+		if place := slices.Index(u.keys, parts[1]); place >= 0 && (u.modes == nil || slices.Contains(u.modes, e.modeOrGuess(u))) {
+			return Rate{Unit: u.unit, Above: thousands * 1000, ServiceTier: strings.Replace(parts[3], "batches", BatchTier, 1)}, place
+		}
+	}
+	return Rate{}, 0
+}
+
+// modeOrGuess lets an entry with neither a mode nor token prices be of any mode.
+func (e *liteEntry) modeOrGuess(u unitInfo) string {
+	if e.mode == "" && !e.has(liteInput) {
+		return u.modes[0]
+	}
+	return e.mode
+}
+
+func (e *liteEntry) preference(key string) int {
+	_, place := e.meaning(key)
+	return place
+}
+
+func (e *liteEntry) billSearchesOnce() {
+	e.rates = slices.DeleteFunc(e.rates, func(r Rate) bool { return r.Unit.isWebSearch() && r.Unit != WebSearches })
+	for i := range e.rates {
+		if e.rates[i].Unit == WebSearches {
+			e.rates[i].Unit = SearchingRequests
+		}
+	}
+}
+
+// price puts the standard token rates in their fields, and the rest in Extra.
+func (e *liteEntry) price() (Price, error) {
+	steps := map[int64]*Tier{0: {}}
+	var extra []Rate
+	for _, r := range e.rates {
+		i := slices.Index(totals[:], r.Unit)
+		if i < 0 || r.ServiceTier != "" {
+			extra = append(extra, r)
 			continue
 		}
-		thousands, _ := strconv.ParseInt(match[2], 10, 64) // at most nine digits
-		t, err := e.tier(match[1], thousands*1000)
-		if err != nil {
-			return nil, err
-		}
-		if !slices.Contains(tiers, t) {
-			tiers = append(tiers, t)
-		}
+		t := cmp.Or(steps[r.Above], &Tier{Above: r.Above})
+		*[...]*Money{&t.Input, &t.CacheRead, &t.CacheWrite, &t.Output}[i], steps[r.Above] = r.Price, t
 	}
-	return tiers, nil
+	for above, t := range steps {
+		// A model that writes nothing else may have only such a price for its output.
+		t.Output = cmp.Or(t.Output, e.rate(ReasoningTokens, above), e.rate(ImageOutputTokens, above), e.rate(AudioOutputTokens, above))
+	}
+	base := steps[0]
+	if !e.has(liteInput) && base.Output > 0 {
+		base.Input = cmp.Or(e.rate(AudioInputTokens, 0), e.rate(ImageInputTokens, 0))
+	}
+	p := Price{Extra: Extra(extra...)}
+	if !e.pricesTokens(base) {
+		if p.billsTokens() {
+			return Price{}, errNoPrice
+		}
+		return p, nil
+	}
+	p.Input, p.CacheRead, p.CacheWrite, p.Output = base.Input, base.CacheRead, base.CacheWrite, base.Output
+	p.FreeCacheRead, p.FreeCacheWrite = p.CacheRead == 0 && e.has(liteCacheRead), p.CacheWrite == 0 && e.has(liteCacheWrite)
+	if len(steps)-1 > len(p.Tiers) {
+		return Price{}, fmt.Errorf("%d long-context tiers; the limit is %d", len(steps)-1, len(p.Tiers))
+	}
+	for i, above := range slices.Sorted(maps.Keys(steps))[1:] {
+		p.Tiers[i] = *steps[above]
+	}
+	return p, nil
 }
 
-func (e liteEntry) tier(suffix string, above int64) (Tier, error) {
-	var failure error
-	rate := func(field string) Money {
-		m, err := e.perMillion(field + suffix)
-		failure = cmp.Or(failure, err)
-		return m
+func (e *liteEntry) rate(unit Unit, above int64) Money {
+	for _, r := range e.rates {
+		if r.Unit == unit && r.Above == above && r.ServiceTier == "" {
+			return r.Price
+		}
 	}
-	t := Tier{
-		Above: above, Input: rate(liteInput), CacheWrite: rate(liteCacheWrite),
-		CacheRead: cmp.Or(rate(liteCacheRead), rate(liteCacheHit)),
-		Output:    cmp.Or(rate(liteOutput), rate(liteReasoning)),
-	}
-	return t, failure
+	return 0
 }
 
-// perMillion converts dollars a token from the file's own digits. Rounding to
-// the nearest 1e-15 removes float noise such as 1.5000999999999998e-07.
-func (e liteEntry) perMillion(field string) (Money, error) {
-	if !e.has(field) {
-		return 0, nil
+// pricesTokens reports whether the token prices are complete, so that a 0 among them means free.
+func (e *liteEntry) pricesTokens(base *Tier) bool {
+	generates := slices.Contains([]string{"chat", "completion", "responses", "image_generation", "audio_speech"}, e.mode)
+	switch {
+	case !e.has(liteInput) && base.Input == 0, generates && !e.has(liteOutput) && base.Output == 0:
+		return false
+	case base.Input > 0 || base.Output > 0:
+		return true
 	}
-	exact, err := scaleDecimal(unquoted(e[field]), million*int64(Dollar))
+	for key, raw := range e.liteFields {
+		if amount, err := strconv.ParseFloat(unquoted(raw), 64); err == nil && amount > 0 && liteOtherUnit.MatchString(key) {
+			return false
+		}
+	}
+	return true
+}
+
+// multiples returns the token rates that the entry gives as factors: for the fast
+// tier, and then for each region, since the two stack.
+func (e *liteEntry) multiples(rates []Rate) []Rate {
+	var factors liteFields
+	if json.Unmarshal(e.liteFields[liteFactors], &factors) != nil || factors == nil {
+		factors = liteFields{}
+	}
+	for key, raw := range e.liteFields {
+		if region, ok := strings.CutPrefix(key, liteUplift); ok {
+			factors[region] = raw
+		}
+	}
+	rates = slices.DeleteFunc(rates, func(r Rate) bool { return !r.Unit.info().isToken() })
+	var fast, regional []Rate
+	for _, r := range e.times(rates, FastTier, factors[FastTier]) {
+		if r.ServiceTier == "" {
+			r.ServiceTier = FastTier
+			fast = append(fast, r)
+		}
+	}
+	delete(factors, FastTier)
+	for _, region := range slices.Sorted(maps.Keys(factors)) {
+		if len(regional) > maxRates {
+			break // validation refuses the entry
+		}
+		for _, r := range e.times(slices.Concat(rates, fast), region, factors[region]) {
+			r.Region = region
+			regional = append(regional, r)
+		}
+	}
+	return append(fast, regional...)
+}
+
+func (e *liteEntry) times(rates []Rate, name string, raw json.RawMessage) []Rate {
+	if raw == nil {
+		return nil
+	}
+	factor, err := liteAmount(name, raw, 1)
+	if err != nil || factor == 0 || name == "" || !isLabel(name) {
+		e.omit(name, "it is not a factor for a tier or region")
+		return nil
+	}
+	rates = slices.Clone(rates)
+	for i := range rates {
+		rates[i].Price = scaled(rates[i].Price, int64(factor), int64(Dollar))
+	}
+	return rates
+}
+
+// liteAmount returns the price of so many units, from the file's own digits.
+// Rounding to the nearest billionth removes float noise such as 1.5000999999999998e-07.
+func liteAmount(key string, raw json.RawMessage, units int64) (Money, error) {
+	exact, err := scaleDecimal(unquoted(raw), units*int64(Dollar))
 	if err != nil || exact.Sign() < 0 {
-		return 0, fmt.Errorf("%s is %.60s; want a number of at least 0", field, e[field])
+		return 0, fmt.Errorf("%s is %.60s; want a number of at least 0", key, raw)
 	}
 	exact.Add(exact, big.NewRat(1, 2))
 	rounded := new(big.Int).Quo(exact.Num(), exact.Denom())
 	if !rounded.IsInt64() {
-		return 0, fmt.Errorf("%s is %s: %w", field, e[field], ErrOverflow)
+		return 0, fmt.Errorf("%s is %s: %w", key, raw, ErrOverflow)
 	}
 	return Money(rounded.Int64()), nil
+}
+
+func isZero(raw json.RawMessage) bool {
+	amount, err := strconv.ParseFloat(unquoted(raw), 64)
+	return err == nil && amount == 0
 }
 
 func unquoted(raw json.RawMessage) string { return strings.Trim(string(raw), `" `) }

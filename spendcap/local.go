@@ -58,7 +58,7 @@ func (l *Ledger) postLocked(c *call, ch *charge, n *news) (err error) {
 	c.lockShared()
 	c.shard.book.withdraw(&c.posting)
 	if ch != nil {
-		t := tallyOf(ch.Usage, ch.cost, ch.Outcome, ch.Estimated, c.unpriced)
+		t := tallyOf(ch.Usage, ch.cost, ch.Outcome, ch.Estimated, ch.unpriced)
 		if !c.shard.book.charge(&c.posting, &t) {
 			err = fmt.Errorf("spendcap: spend of tenant %q: %w", c.tenant, ErrOverflow)
 		}

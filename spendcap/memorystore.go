@@ -111,6 +111,7 @@ func (c *storedCall) describe(r *Record) {
 func cloneRecord(r *Record) Record {
 	clone := *r
 	clone.Shared, clone.Tags = slices.Clone(r.Shared), maps.Clone(r.Tags)
+	clone.Items = slices.Clone(r.Items)
 	return clone
 }
 

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"math/bits"
+	"strings"
 )
 
 const million = 1_000_000
@@ -47,6 +49,35 @@ type Price struct {
 	FreeCacheRead  bool  `json:"free_cache_read,omitzero"`
 	FreeCacheWrite bool  `json:"free_cache_write,omitzero"`
 	Tiers          Tiers `json:"tiers,omitzero"`
+	// Extra holds all other rates: of service tiers, kinds of token, images, searches and so on.
+	Extra ExtraRates `json:"extra,omitzero"`
+	// Source is set by [LoadLiteLLM], to the entry's provider and a checksum. An entry
+	// without it, or one that has since been changed or renamed, is a price of your own.
+	Source string `json:"source,omitzero"`
+}
+
+const sourcePrefix = "litellm:"
+
+// source returns the Source of an entry that was read under this name. It is stored
+// with users' prices, so what it sums must not change.
+func (p *Price) source(name, provider string) string {
+	text := fmt.Appendf(nil, "%q %d %d %d %d %t %t %s", name, p.Input, p.CacheRead, p.CacheWrite, p.Output,
+		p.FreeCacheRead, p.FreeCacheWrite, string(p.Extra))
+	for _, t := range p.Tiers {
+		text = fmt.Appendf(text, " %d %d %d %d %d", t.Above, t.Input, t.CacheRead, t.CacheWrite, t.Output)
+	}
+	return fmt.Sprintf("%s%s:%08x", sourcePrefix, cleanText(provider), crc32.ChecksumIEEE(text))
+}
+
+// loadedFor returns the file's label for the entry's provider, and whether the entry
+// is still as it was read under this name.
+func (p *Price) loadedFor(name string) (provider string, loaded bool) {
+	rest, ok := strings.CutPrefix(p.Source, sourcePrefix)
+	if !ok {
+		return "", false
+	}
+	provider = rest[:max(strings.LastIndexByte(rest, ':'), 0)]
+	return provider, p.Source == p.source(name, provider)
 }
 
 // Tiers holds long-context prices by rising Above; unused ones are zero. It is
@@ -97,10 +128,13 @@ type Rates struct {
 	Output     Money `json:"output"`
 }
 
-// Cost returns what u costs: the exact sum, rounded up once to a billionth.
+// Cost returns what u costs at the standard rates: the exact sum, rounded up once to a billionth.
 func (p Price) Cost(u Usage) (Money, error) {
 	if err := p.validate(); err != nil {
 		return 0, fmt.Errorf("spendcap: Price.%w", err)
+	}
+	if !p.billsTokens() {
+		return 0, fmt.Errorf("spendcap: the price is not by the token: %w", ErrUnpriced)
 	}
 	return p.cost(u, "Usage")
 }
@@ -123,14 +157,14 @@ func (p *Price) validate() error {
 		}
 		below = t.Above
 	}
-	return nil
+	return p.Extra.validate()
 }
 
 func (p *Price) rates(u Usage) Rates {
 	r := Rates{p.Input, p.CacheRead, p.CacheWrite, p.Output}
 	for i := range p.Tiers {
 		t := &p.Tiers[i]
-		if t.Above == 0 || clampedAdd(clampedAdd(u.Input, u.CacheRead), u.CacheWrite) <= t.Above {
+		if t.Above == 0 || u.prompt() <= t.Above {
 			break
 		}
 		r = Rates{
@@ -155,14 +189,10 @@ func (p *Price) cost(u Usage, field string) (Money, error) {
 	r := p.rates(u)
 	sum := wide{lo: million - 1}.plus(u.Input, r.Input).plus(u.Output, r.Output).
 		plus(u.CacheRead, r.CacheRead).plus(u.CacheWrite, r.CacheWrite)
-	if sum.hi >= million/2 {
+	if sum.overflows() {
 		return 0, fmt.Errorf("spendcap: cost of %s %+v: %w", field, u, ErrOverflow)
 	}
-	cost := sum.lo / million
-	if sum.hi != 0 {
-		cost, _ = bits.Div64(sum.hi, sum.lo, million)
-	}
-	return Money(cost), nil
+	return sum.millionths(), nil
 }
 
 // wide is a 128-bit sum, which holds four products of non-negative int64s.
@@ -172,4 +202,15 @@ func (w wide) plus(tokens int64, rate Money) wide {
 	hi, lo := bits.Mul64(uint64(tokens), uint64(rate))
 	lo, carry := bits.Add64(w.lo, lo, 0)
 	return wide{w.hi + hi + carry, lo}
+}
+
+// overflows reports whether a millionth of the sum is too large for Money.
+func (w wide) overflows() bool { return w.hi >= million/2 }
+
+func (w wide) millionths() Money {
+	if w.hi == 0 {
+		return Money(w.lo / million)
+	}
+	quotient, _ := bits.Div64(w.hi, w.lo, million)
+	return Money(quotient)
 }

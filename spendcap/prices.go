@@ -3,8 +3,6 @@ package spendcap
 import (
 	"fmt"
 	"maps"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,65 +10,6 @@ import (
 
 // Prices holds prices by model name.
 type Prices map[string]Price
-
-var (
-	dateSuffix   = regexp.MustCompile(`[-@]20\d\d(-[01]\d-[0-3]\d|[01]\d[0-3]\d)$`)
-	regionPrefix = regexp.MustCompile(`^(us|us-gov|eu|apac|jp|au|ca|global)\.`)
-)
-
-// Match returns the name of the entry that prices model, trying in order:
-//
-//  1. the name itself, then the name without a date such as -2024-08-06;
-//  2. the same after dropping each leading "provider/" and a region such as "eu.";
-//  3. entries that are the name behind a provider, if they agree on a price that
-//     is not zero.
-//
-// No other part of a name is dropped, so gpt-4o-mini never pays as gpt-4o.
-func (p Prices) Match(model string) (name string, ok bool) {
-	if name, ok = p.matchShorter(model); ok {
-		return name, true
-	}
-	name = p.behindProviders()[model]
-	return name, name != ""
-}
-
-func (p Prices) matchShorter(model string) (string, bool) {
-	for name := model; ; {
-		for _, candidate := range [...]string{name, dateSuffix.ReplaceAllString(name, "")} {
-			if _, ok := p[candidate]; ok {
-				return candidate, true
-			}
-		}
-		_, shorter, found := strings.Cut(name, "/")
-		if !found {
-			shorter = regionPrefix.ReplaceAllString(name, "")
-		}
-		if shorter == name {
-			return "", false
-		}
-		name = shorter
-	}
-}
-
-// behindProviders maps each name that follows a provider to an entry for it, or
-// to "" if taking one would be a guess.
-func (p Prices) behindProviders() map[string]string {
-	entries := make(map[string]string)
-	for _, name := range slices.Sorted(maps.Keys(p)) {
-		_, bare, found := strings.Cut(name, "/")
-		if !found {
-			continue
-		}
-		first, seen := entries[bare]
-		switch price := p[name]; {
-		case price.Input == 0 && price.Output == 0, seen && p[first] != price:
-			entries[bare] = ""
-		case !seen:
-			entries[bare] = name
-		}
-	}
-	return entries
-}
 
 func (p Prices) validate() error {
 	for model, price := range p {
@@ -88,15 +27,18 @@ const maxMatches = 4096
 type priceList struct {
 	prices  Prices
 	behind  map[string]string
-	matches sync.Map // of names to *pricedModel
+	matches sync.Map // of a name, or a providerModel, to its *pricedModel
 	misses  atomic.Int64
 }
+
+type providerModel struct{ provider, variant, model string }
 
 // pricedModel is never changed. Totals keep its copy of the name, since the
 // caller's may be a slice of a whole request.
 type pricedModel struct {
-	name  string
-	price *Price // nil if there is none
+	identity
+	name   string
+	tariff *tariff // nil if there is none
 }
 
 func newPriceList(prices Prices) (*priceList, error) {
@@ -106,24 +48,51 @@ func newPriceList(prices Prices) (*priceList, error) {
 	return &priceList{prices: maps.Clone(prices), behind: prices.behindProviders()}, nil
 }
 
-func (l *priceList) find(model string) *pricedModel {
-	if found, ok := l.matches.Load(model); ok {
+func (l *priceList) find(provider, model string) *pricedModel {
+	var found any
+	if provider == "" {
+		found, _ = l.matches.Load(model)
+	} else {
+		found, _ = l.matches.Load(providerModel{provider: provider, model: model})
+	}
+	if found != nil {
 		return found.(*pricedModel)
 	}
+	name, ok := l.prices.match(provider, model, func() map[string]string { return l.behind })
+	return l.remember(providerModel{provider: provider, model: model}, name, ok)
+}
+
+// variant returns the entry for an image of one quality and size, or else of that size.
+func (l *priceList) variant(provider, variant, model string) *tariff {
+	key := providerModel{provider, variant, model}
+	if found, ok := l.matches.Load(key); ok {
+		return found.(*pricedModel).tariff
+	}
+	var name string
+	var ok bool
+	for ; variant != "" && !ok; _, variant, _ = strings.Cut(variant, "/") {
+		if name = variant + "/" + model; provider == "" {
+			_, ok = l.prices[name]
+		} else {
+			name, ok = l.prices.providerEntry(provider, name)
+		}
+	}
+	return l.remember(key, name, ok).tariff
+}
+
+func (l *priceList) remember(key providerModel, entry string, ok bool) *pricedModel {
 	if l.misses.Add(1)%maxMatches == 0 {
 		l.matches.Clear()
 	}
-	found := &pricedModel{strings.Clone(model), l.match(model)}
-	l.matches.Store(found.name, found)
-	return found
-}
-
-func (l *priceList) match(model string) *Price {
-	name, ok := l.prices.matchShorter(model)
-	if !ok {
-		if name = l.behind[model]; name == "" {
-			return nil
-		}
+	key = providerModel{strings.Clone(key.provider), strings.Clone(key.variant), strings.Clone(key.model)}
+	found := &pricedModel{identity: identify(key.model), name: key.model}
+	if ok {
+		found.tariff = newTariff(strings.Clone(entry), l.prices[entry])
 	}
-	return new(l.prices[name])
+	if key.provider == "" && key.variant == "" {
+		l.matches.Store(key.model, found)
+	} else {
+		l.matches.Store(key, found)
+	}
+	return found
 }

@@ -31,7 +31,8 @@ type Record struct {
 	// Rates is the price that was applied.
 	Rates Rates `json:"rates"`
 	Cost  Money `json:"cost"`
-	// Estimated says that the provider did not report Usage.
+	// Estimated says that Cost may differ from the provider's bill: a count was not
+	// reported, or something that was used has no rate.
 	Estimated bool `json:"estimated"`
 	// Unpriced says that Cost is 0 because the model had no price.
 	Unpriced bool `json:"unpriced"`
@@ -46,4 +47,13 @@ type Record struct {
 	Tags   map[string]string `json:"tags,omitempty"`
 	// Note is the reason for an adjustment.
 	Note string `json:"note,omitempty"`
+
+	// RequestID is the provider's name for the request; of several, the last.
+	RequestID string `json:"request_id,omitempty"`
+	// PricedAs names the entry of Prices that a [Bill] was priced by, if it is not Model.
+	PricedAs string `json:"priced_as,omitempty"`
+	// ServiceTier is empty for the standard one.
+	ServiceTier string `json:"service_tier,omitempty"`
+	// Items add up to Cost, rounded up once. There are none if Usage at Rates does.
+	Items []Item `json:"items,omitempty"`
 }

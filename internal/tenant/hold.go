@@ -22,6 +22,7 @@ const storeLeaseSlack = 5 * time.Second
 type Claim struct {
 	Model, Route string
 	Estimate     spendcap.Usage
+	Bill         *spendcap.Bill
 	Tags         map[string]string
 	Batch        bool
 	// Retry marks a further attempt of a call that has been counted.
@@ -39,7 +40,7 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 	return admission.Call{Tenant: t.name, Limits: plan.Limits, Tokens: c.Estimate.Input + c.Estimate.Output, Retry: c.Retry, Lease: lease},
 		spendcap.Call{
 			Tenant: t.name, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
-			Budgets: plan.Budgets, Estimate: c.Estimate, Lease: lease,
+			Budgets: plan.Budgets, Estimate: c.Estimate, Bill: c.Bill, Lease: lease,
 		}
 }
 
@@ -167,6 +168,7 @@ func (t *Tenant) Judge(ctx context.Context, h *Hold, blame failure.Blame, tokens
 
 // Settle replaces the estimates with what was used. It returns only the ledger's
 // error: a release that a store misses is repeated, and only money is at stake.
+// It marks result as estimated if the ledger does.
 func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result) (spendcap.Money, error) {
 	if h.tenant == nil {
 		return 0, nil
@@ -180,7 +182,9 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 	} else {
 		_ = h.ceilings.Settle(ctx, tokens)
 	}
-	return h.money.Settle(ctx, *result)
+	cost, estimated, err := h.money.Charge(ctx, result)
+	result.Estimated = result.Estimated || estimated
+	return cost, err
 }
 
 // Expire frees the slot and charges the estimate, until Settle or Cancel replaces it.

@@ -8,7 +8,10 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// WithModel returns a copy of a valid request body that names another model,
+// WithModel returns a copy of the body that r was read from, for another model.
+func (r *Request) WithModel(body []byte, model string) []byte { return WithModel(body, model) }
+
+// WithModel returns a copy of a valid JSON body that names another model,
 // or body itself if it names none.
 func WithModel(body []byte, model string) []byte {
 	quoted, err := json.Marshal(model)

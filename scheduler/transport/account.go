@@ -1,6 +1,9 @@
 package transport
 
 import (
+	"cmp"
+	"net/http"
+
 	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
@@ -11,11 +14,27 @@ import (
 type charge struct {
 	usage     spendcap.Usage
 	estimated bool
+	model     string
 }
+
+// billing is where the current attempt went.
+type billing struct{ model string }
+
+// billTo notes whose prices apply to the attempt that is about to be sent.
+func (x *exchange) billTo(_ *http.Request, permit *scheduler.Permit) {
+	o, name := &x.transport.options, x.nameFor(permit)
+	if to := o.routes[permit.Route()]; to != nil && !x.shadow {
+		name = cmp.Or(to.model, name)
+	}
+	x.billing.model = o.pricedAs(name)
+}
+
+// unbilled is the charge for a request that the provider refused.
+func (x *exchange) unbilled() charge { return charge{} }
 
 // charge takes what the reply reported, and estimates the rest.
 func (x *exchange) charge(r wire.Result) charge {
-	c := charge{usage: spendcap.Usage(r.Usage), estimated: true}
+	c := charge{usage: spendcap.Usage(r.Usage), estimated: true, model: x.billing.model}
 	if !r.HasInput {
 		c.usage.Input = x.input
 	}
@@ -87,9 +106,16 @@ type sharedPermit struct {
 	part   *usage.Request
 }
 
-func (s sharedPermit) progress(c charge) { s.part.Set(c.usage, c.estimated) }
-func (s sharedPermit) unsent()           { s.progress(charge{}) }
-func (s sharedPermit) failed(c charge)   { s.progress(c) }
+func (s sharedPermit) progress(c charge) {
+	if c.usage == (spendcap.Usage{}) {
+		s.part.Set(usage.Charge{Unknown: c.estimated})
+		return
+	}
+	s.part.Set(usage.Charge{Parts: []spendcap.Part{{Model: c.model, Usage: c.usage, Estimated: c.estimated}}})
+}
+
+func (s sharedPermit) unsent()         { s.progress(charge{}) }
+func (s sharedPermit) failed(c charge) { s.progress(c) }
 
 func (s sharedPermit) settle(c charge, _ error) error {
 	s.progress(c)

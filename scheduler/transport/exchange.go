@@ -35,6 +35,7 @@ type exchange struct {
 	input, maxOutput int64
 	first            scheduler.Target
 	fallbacks        []scheduler.Target
+	billing          billing
 
 	// The last attempt's outcome. With both set, the provider refused it.
 	resp *http.Response
@@ -130,6 +131,7 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 		bill.unsent()
 		return true
 	}
+	x.billTo(out, permit)
 	bill.progress(x.unanswered())
 	resp, err := via.RoundTrip(out)
 	if err != nil {
@@ -211,7 +213,7 @@ func (x *exchange) editedBody(out *http.Request, model string) ([]byte, error) {
 		return nil, fmt.Errorf("transport: reading the request's body again: %w", err)
 	}
 	if model != "" {
-		body = wire.WithModel(body, model)
+		body = x.request.WithModel(body, model)
 	}
 	if askUsage {
 		body = wire.WithStreamUsage(body)

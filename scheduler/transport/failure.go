@@ -53,7 +53,7 @@ func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bi
 		return true
 	}
 	x.err = refused
-	bill.failed(charge{})
+	bill.failed(x.unbilled())
 	return resp.Header.Get(shouldRetryHeader) == "false" && failure.Reply(*refused).Class().Retried() && len(x.fallbacks) == 0
 }
 

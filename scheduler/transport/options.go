@@ -85,6 +85,15 @@ func FreeEndpoints(match func(*http.Request) bool) Option {
 	return func(o *options) { o.isFree = match }
 }
 
+// identify says what a request is for.
+func (o *options) identify(req *http.Request) wire.Endpoint {
+	endpoint := wire.Identify(req)
+	if endpoint.Kind != wire.Free && o.isFree != nil && o.isFree(req) {
+		endpoint.Kind = wire.Free
+	}
+	return endpoint
+}
+
 // Deployments maps names of your own, such as Azure deployments, Databricks
 // endpoints or Bedrock profiles, to the models whose price they have. Names that
 // share a model each get a route of their own, named after them. Any call may use

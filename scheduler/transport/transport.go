@@ -75,8 +75,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, errors.New("transport: the request has no URL")
 	}
-	endpoint := wire.Identify(req)
-	if endpoint.Kind == wire.Free || t.options.isFree != nil && t.options.isFree(req) {
+	endpoint := t.options.identify(req)
+	if endpoint.Kind == wire.Free {
 		return t.base.RoundTrip(req)
 	}
 	if resp := t.repeats.replay(req); resp != nil {

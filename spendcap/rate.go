@@ -1,0 +1,140 @@
+package spendcap
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The service tiers that LiteLLM's file has prices for. The standard one is "".
+const (
+	PriorityTier = "priority"
+	FlexTier     = "flex"
+	BatchTier    = "batch"
+	FastTier     = "fast"
+)
+
+// Rate is one price of a model, besides those of its standard tokens.
+type Rate struct {
+	Unit Unit `json:"unit"`
+	// Price is for a million tokens, pixels or characters, for a second, or for one
+	// of anything else. 0 is free.
+	Price Money `json:"price"`
+	// ServiceTier and Region, if set, keep the rate to requests that were served so.
+	ServiceTier string `json:"service_tier,omitzero"`
+	Region      string `json:"region,omitzero"`
+	// Above keeps it to prompts of more tokens than this, as in a [Tier].
+	Above int64 `json:"above,omitzero"`
+}
+
+// ExtraRates is a set of rates in a form that can be compared with ==. Make one
+// with [Extra]. In JSON it is a list of [Rate].
+type ExtraRates string
+
+// maxRates bounds the work of pricing one request.
+const maxRates = 512
+
+// Extra returns the set of these rates. Of two for the same thing, the later stands.
+func Extra(rates ...Rate) ExtraRates {
+	rates = slices.Clone(rates)
+	slices.Reverse(rates)
+	slices.SortStableFunc(rates, compareRates)
+	var text strings.Builder
+	for _, r := range slices.CompactFunc(rates, func(a, b Rate) bool { return compareRates(a, b) == 0 }) {
+		// A bad name is escaped, to be refused with the Price that holds it.
+		fmt.Fprintf(&text, "%s,%s,%s,%d,%d;", url.QueryEscape(string(r.Unit)), url.QueryEscape(r.ServiceTier),
+			url.QueryEscape(r.Region), r.Above, int64(r.Price))
+	}
+	return ExtraRates(text.String())
+}
+
+func compareRates(a, b Rate) int {
+	return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(a.ServiceTier, b.ServiceTier),
+		cmp.Compare(a.Unit, b.Unit), cmp.Compare(a.Above, b.Above))
+}
+
+// List returns the rates.
+func (e ExtraRates) List() []Rate {
+	var rates []Rate
+	for rest := string(e); rest != ""; {
+		var r Rate
+		r, rest = cutRate(rest)
+		rates = append(rates, r)
+	}
+	return rates
+}
+
+// cutRate reads the first rate of text. One that cannot be read has no Unit.
+func cutRate(text string) (r Rate, rest string) {
+	text, rest, _ = strings.Cut(text, ";")
+	var fields [5]string
+	for i := range fields {
+		fields[i], text, _ = strings.Cut(text, ",")
+	}
+	above, badAbove := strconv.ParseInt(fields[3], 10, 64)
+	price, badPrice := strconv.ParseInt(fields[4], 10, 64)
+	if badAbove != nil || badPrice != nil {
+		return Rate{}, rest
+	}
+	return Rate{Unit: Unit(fields[0]), ServiceTier: fields[1], Region: fields[2], Above: above, Price: Money(price)}, rest
+}
+
+func (e ExtraRates) validate() error {
+	if n := strings.Count(string(e), ";"); n > maxRates {
+		return badField("Extra", "has %d rates; the limit is %d", n, maxRates)
+	}
+	for rest := string(e); rest != ""; {
+		var r Rate
+		r, rest = cutRate(rest)
+		switch {
+		case r.Unit == "":
+			return badField("Extra", "has a rate with no Unit")
+		case !isLabel(string(r.Unit)) || !isLabel(r.ServiceTier) || !isLabel(r.Region):
+			return badField("Extra", "has a rate for %.60q, %.60q, %.60q; %s", r.Unit, r.ServiceTier, r.Region, labelRule)
+		case r.Price < 0 || r.Above < 0:
+			return badField("Extra", "has a negative Price or Above for %s", r.Unit)
+		case r.Unit.info().kind == tokenTotal && r.ServiceTier == "" && r.Region == "":
+			return badField("Extra", "has a standard rate for %s, which belongs in the Price's own fields", r.Unit)
+		}
+	}
+	return nil
+}
+
+const (
+	maxLabel  = 64
+	labelRule = `a unit, service tier or region is up to 64 lower-case letters, digits, "_" and "-"`
+)
+
+func isLabel(text string) bool {
+	for _, c := range []byte(text) {
+		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '_' && c != '-' {
+			return false
+		}
+	}
+	return len(text) <= maxLabel
+}
+
+// MarshalJSON writes the list of rates.
+func (e ExtraRates) MarshalJSON() ([]byte, error) {
+	if err := e.validate(); err != nil {
+		return nil, fmt.Errorf("spendcap: %w", err)
+	}
+	return json.Marshal(e.List())
+}
+
+// UnmarshalJSON refuses unknown fields.
+func (e *ExtraRates) UnmarshalJSON(data []byte) error {
+	var rates []Rate
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&rates); err != nil {
+		return fmt.Errorf("spendcap: extra rates: %w", err)
+	}
+	*e = Extra(rates...)
+	return nil
+}
