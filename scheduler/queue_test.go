@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -251,4 +252,38 @@ func TestOperatorPausesResumesAndEmptiesAQueue(t *testing.T) {
 	assert.Equal(t, 3, r.CancelQueued("a"))
 	assert.Len(t, q.drops(), 3)
 	assert.Empty(t, q.run(1))
+}
+
+// It takes two cores to settle a turn in the middle of another worker's pick.
+func TestWorkersDrainAQueueWhileOthersSettle(t *testing.T) {
+	const tenants, each, workers = 4, 2000, 8
+	for round := 0; round < 10 && !t.Failed(); round++ {
+		s, err := scheduler.New(scheduler.Config{})
+		require.NoError(t, err)
+		q, random := scheduler.NewQueue[int64](s), rand.New(rand.NewPCG(uint64(round), 0))
+		for i := range tenants * each {
+			require.NoError(t, q.Enqueue(t.Context(), batch(fmt.Sprint("tenant-", i%tenants)), random.Int64N(2000)))
+		}
+		ctx, stop := context.WithCancel(t.Context())
+		var ran atomic.Int64
+		var loops sync.WaitGroup
+		for range workers {
+			loops.Go(func() {
+				defer stop()
+				assert.NotPanics(t, func() {
+					_ = q.Work(ctx, func(_ context.Context, tokens int64, p *scheduler.Permit) error {
+						p.Observe(200, nil)
+						if p.Report(spendcap.Usage{Input: tokens}); ran.Add(1) == tenants*each {
+							stop()
+						}
+						return nil
+					})
+				})
+			})
+		}
+		loops.Wait()
+		stop()
+		assert.EqualValues(t, tenants*each, ran.Load(), "round %d", round)
+		_ = s.Close(ended())
+	}
 }

@@ -3,6 +3,7 @@ package workers
 import (
 	"container/list"
 	"math"
+	"sync"
 
 	"github.com/benbjohnson/clock"
 
@@ -14,8 +15,32 @@ import (
 // blocked. It may be blocked again at once, and taking all would be wasted work.
 const restoredPerPick = 8
 
-// Turn is a tenant's use of a worker, which is settled with the job's real cost.
-type Turn[S comparable] = fairqueue.Hold[*flow[S]]
+// Turn is a tenant's use of a worker. The first of Settle and Cancel ends it, and
+// the zero Turn has ended.
+type Turn[S comparable] struct {
+	// mu is the Pool's. To end a turn changes the order, which must stand still
+	// between a pick's look at it and its pop.
+	mu   *sync.Mutex
+	hold fairqueue.Hold[*flow[S]]
+}
+
+// Settle replaces the estimate with the job's real cost.
+func (t Turn[S]) Settle(tokens int64) {
+	if t.mu != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.hold.Settle(tokens)
+	}
+}
+
+// Cancel refunds the turn of a job that did not run.
+func (t Turn[S]) Cancel() {
+	if t.mu != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.hold.Cancel()
+	}
+}
 
 // turns decides whose job a scarce worker takes. The Pool's lock guards it.
 type turns[S comparable] struct {
@@ -194,11 +219,11 @@ func (t *turns[S]) pick() (pick[S], bool) {
 		case gate.Open:
 			// The flow's next entry goes in first, so that its tenant never seems idle.
 			t.pushAsWeighed(f)
-			_, turn, _ := t.order.Pop()
+			_, hold, _ := t.order.Pop()
 			// The only source has seen every turn, even those it gave to waiting workers.
 			inOrder := f.source.inOrder > 0 || len(t.sources) == 1
 			f.source.inOrder = max(f.source.inOrder-1, 0)
-			return pick[S]{source: f.source.id, tenant: head.Tenant, inOrder: inOrder, turn: turn}, true
+			return pick[S]{source: f.source.id, tenant: head.Tenant, inOrder: inOrder, turn: Turn[S]{hold: hold}}, true
 		}
 	}
 }

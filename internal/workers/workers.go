@@ -117,6 +117,7 @@ func (p *Pool[S, J]) next(impatient bool, leave error) (pick[S], *worker[J], err
 	}
 	if leave == nil {
 		if pick, ok := p.turns.pick(); ok {
+			pick.turn.mu = &p.mu
 			p.rouseLocked()
 			return pick, nil, nil
 		}
