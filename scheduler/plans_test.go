@@ -277,3 +277,77 @@ func TestReloadAllLeavesTheDatabaseToThoseWhoWait(t *testing.T) {
 		assert.Empty(t, r.heard(scheduler.EventPlanFailed))
 	})
 }
+
+func TestHungPlanLoadsOfOthersRefuseNoHealthyTenant(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		defer close(release)
+		r := newRig(t, scheduler.Config{Plan: func(_ context.Context, tenant string) (scheduler.Plan, error) {
+			if tenant != "healthy" {
+				<-release
+			}
+			return scheduler.Plan{}, nil
+		}})
+		for i := range 512 {
+			r.begin(t.Context(), call(fmt.Sprint("stuck-", i)))
+		}
+		pass(time.Hour)
+
+		r.begin(t.Context(), call("stuck-0"))
+		r.begin(t.Context(), call("stuck-1"))
+		r.complete(call("healthy"))
+	})
+}
+
+func TestSlowRefreshesOfOthersDelayNoPlanPastItsTTL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var changed atomic.Bool
+		var limit atomic.Int64
+		r := newRig(t, scheduler.Config{Plan: func(ctx context.Context, tenant string) (scheduler.Plan, error) {
+			switch {
+			case !changed.Load() || tenant == "new":
+				return scheduler.Plan{}, nil
+			case tenant == "healthy":
+				return capped(spendcap.Money(limit.Load()) * dime), nil
+			}
+			<-ctx.Done()
+			return scheduler.Plan{}, ctx.Err()
+		}})
+		slow, q := r.newJobs(), r.newJobs()
+		for i := range 1000 {
+			slow.add(1, batch(fmt.Sprint("slow-", i)))
+		}
+		pass(time.Second)
+		q.add(10, batch("healthy"))
+		changed.Store(true)
+		// Until they have failed once, nothing tells the slow tenants from this one.
+		pass(time.Minute + 10*time.Second)
+		assert.Empty(t, q.run(1))
+		r.complete(call("new"))
+
+		for range 5 {
+			limit.Add(1)
+			pass(time.Minute)
+			assert.Len(t, q.run(10), 1)
+		}
+	})
+}
+
+func TestCloseWaitsForTheReportOfAFailedPlan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		defer pass(time.Minute)
+		var heard atomic.Bool
+		r := newRig(t, scheduler.Config{
+			Plan: func(context.Context, string) (scheduler.Plan, error) { return scheduler.Plan{}, errors.New("no row") },
+			OnEvent: func(_ context.Context, e scheduler.Event) {
+				if e.Kind == scheduler.EventPlanFailed {
+					<-time.After(time.Millisecond)
+					heard.Store(true)
+				}
+			},
+		})
+		r.refused(call("a"), scheduler.ErrNoPlan)
+		require.NoError(t, r.Close(t.Context()))
+		assert.True(t, heard.Load())
+	})
+}

@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,10 @@ import (
 )
 
 const (
-	// maxLoads bounds the loads that run at once, and maxLoadsAhead those of them
-	// that no call is waiting for.
-	maxLoads, maxLoadsAhead = 512, 16
-	// A load that outlives its timeout is hung. It keeps its share of maxLoads,
-	// except that one load may always run until maxHung are.
+	// maxLoads bounds the loads that run at once, maxLoadsUnawaited those of them that
+	// no call is waiting for, and maxLoadsAhead those of these that are not late.
+	maxLoads, maxLoadsUnawaited, maxLoadsAhead = 512, 448, 16
+	// A load that outlives its timeout is hung, and counts against this bound alone.
 	maxHung = 4096
 	// After this many hung loads of its own, a tenant waits for each further load
 	// twice as long as for the last.
@@ -32,7 +32,9 @@ var (
 type urgency uint8
 
 const (
-	ahead    urgency = iota + 1 // no call waits for it
+	retried  urgency = iota + 1 // no call waits for it, and the tenant's last load failed
+	ahead                       // no call waits for it
+	late                        // no call waits, but queued jobs run on an outdated plan
 	awaited                     // a call waits, and can do with the old plan
 	required                    // a call waits, and has no other plan
 )
@@ -49,6 +51,7 @@ type load struct {
 
 	// The loader's lock guards these.
 	need         urgency
+	place        *list.Element // in the queue for its need, until it begins
 	epoch        uint32
 	begun, ended bool
 }
@@ -89,12 +92,11 @@ type loader struct {
 	life  context.Context
 	stop  context.CancelFunc
 
-	mu           sync.Mutex
-	queues       [required + 1][]*load // a load that grew more urgent is in several
-	running      int
-	runningAhead int
-	hung         int
-	hangs        map[string]hangs // by tenant
+	mu      sync.Mutex
+	queues  [required + 1]list.List // of *load
+	running [required + 1]int
+	hung    int
+	hangs   map[string]hangs // by tenant
 }
 
 type hangs struct {
@@ -118,7 +120,10 @@ func (d *loader) hasBegun(l *load) bool {
 func (d *loader) request(l *load, need urgency) {
 	d.mu.Lock()
 	if !l.begun && need > l.need {
-		l.need, d.queues[need] = need, append(d.queues[need], l)
+		if l.place != nil {
+			d.queues[l.need].Remove(l.place)
+		}
+		l.need, l.place = need, d.queues[need].PushBack(l)
 	}
 	d.mu.Unlock()
 	d.dispatch()
@@ -139,27 +144,22 @@ func (d *loader) dispatch() {
 func (d *loader) next() (*load, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for need := required; need >= ahead && d.running < max(maxLoads-d.hung, 1); need-- {
-		queue := &d.queues[need]
-		for len(*queue) > 0 && (need != ahead || d.runningAhead < maxLoadsAhead) {
-			l := (*queue)[0]
-			if (*queue)[0], *queue = nil, (*queue)[1:]; len(*queue) == 0 {
-				*queue = nil
-			}
-			if !l.begun {
-				l.begun, l.epoch = true, d.epoch.Load()
-				d.countLocked(l, +1)
-				return l, d.obstacleLocked(l)
-			}
+	for need := required; need >= retried; need-- {
+		if first := d.queues[need].Front(); first != nil && d.hasRoomLocked(need) {
+			l := d.queues[need].Remove(first).(*load)
+			l.begun, l.epoch = true, d.epoch.Load()
+			d.running[need]++
+			return l, d.obstacleLocked(l)
 		}
 	}
 	return nil, nil
 }
 
-func (d *loader) countLocked(l *load, n int) {
-	if d.running += n; l.need == ahead {
-		d.runningAhead += n
-	}
+func (d *loader) hasRoomLocked(need urgency) bool {
+	early := d.running[retried] + d.running[ahead]
+	unawaited := early + d.running[late]
+	return unawaited+d.running[awaited]+d.running[required] < maxLoads &&
+		(need > late || unawaited < maxLoadsUnawaited) && (need > ahead || early < maxLoadsAhead)
 }
 
 func (d *loader) obstacleLocked(l *load) error {
@@ -173,7 +173,7 @@ func (d *loader) obstacleLocked(l *load) error {
 func (d *loader) run(l *load, err error) {
 	var plan *Plan
 	defer func() { d.finish(l, plan, err, false) }()
-	if err != nil || l.need == ahead && d.life.Err() != nil {
+	if err != nil || l.need < awaited && d.life.Err() != nil {
 		plan = l.tenant.plan.Load()
 		return
 	}
@@ -210,7 +210,7 @@ func (d *loader) finish(l *load, plan *Plan, err error, timedOut bool) {
 		}
 	}
 	if first {
-		d.countLocked(l, -1)
+		d.running[l.need]--
 	}
 	d.mu.Unlock()
 	d.dispatch()

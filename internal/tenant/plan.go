@@ -52,6 +52,28 @@ type loading struct {
 	load      *load // under way, or waiting for its turn
 	refreshAt timeline.Instant
 	epoch     uint32 // the loader's, when the last load began
+	failed    bool   // that load did
+}
+
+// outdatedAtLocked is when a load that has been put off must be put off no longer.
+func (t *Tenant) outdatedAtLocked() timeline.Instant {
+	return t.loading.refreshAt.Add(t.shard.table.cfg.PlanTTL / 4)
+}
+
+// refresh asks for a load that no call waits for. A tenant whose loads fail stays a
+// step behind the others, since each of its loads may take a whole timeout.
+func (t *Tenant) refresh(ctx context.Context, now timeline.Instant) (outdated bool) {
+	need := ahead
+	t.mu.Lock()
+	if t.loading.failed {
+		need = retried
+	}
+	if outdated = now >= t.outdatedAtLocked(); outdated {
+		need++
+	}
+	t.mu.Unlock()
+	t.requestPlan(ctx, need, now)
+	return outdated
 }
 
 // refreshAtLocked is 0 if no plan can be trusted.
@@ -80,7 +102,7 @@ func (t *Tenant) AwaitPlan(ctx context.Context, now timeline.Instant) (waited bo
 	case t.plan.Load() == nil && !cfg.Force:
 		need, patience = required, cfg.PlanTimeout
 	case due != 0 && now < due.Add(cfg.PlanTTL/4):
-		t.requestPlan(ctx, ahead, now)
+		t.refresh(ctx, now)
 		return false, nil
 	}
 	err := t.requestPlan(ctx, need, now).wait(ctx, patience)
@@ -146,9 +168,15 @@ func (t *Tenant) requestPlan(ctx context.Context, need urgency, now timeline.Ins
 // finishLoad applies the result of a load. After a failure the last good plan stands.
 func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 	cfg := &t.shard.table.cfg
+	// What fails once loading has been stopped is no news, and nobody would wait for it.
+	report := err != nil && t.shard.table.loader.life.Err() == nil
+	if report {
+		cfg.Tasks.Begin() // before the load's waiters can end
+		defer cfg.Tasks.End()
+	}
 	now, weight := cfg.Timer.Now(), t.Weight()
 	t.mu.Lock()
-	t.loading = loading{refreshAt: now.Add(cfg.PlanTTL / 4), epoch: l.epoch}
+	t.loading = loading{refreshAt: now.Add(cfg.PlanTTL / 4), epoch: l.epoch, failed: err != nil}
 	if err == nil {
 		t.plan.Store(plan)
 		t.loading.refreshAt = now.Add(cfg.PlanTTL - cfg.PlanTTL/4)
@@ -171,7 +199,7 @@ func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 	t.Unpin()
 	l.err = err
 	close(l.done)
-	if err != nil {
+	if report {
 		cfg.OnPlanFailed(l.ctx, t.name, err)
 	}
 }
@@ -185,11 +213,13 @@ type planAlarm struct {
 
 func (t *Tenant) watchPlanLocked(now timeline.Instant) {
 	cfg, b := &t.shard.table.cfg, t.backlog.Load()
-	if b == nil || cfg.Plan == nil || t.loading.load != nil {
+	if b == nil || cfg.Plan == nil {
 		return
 	}
 	at := max(t.refreshAtLocked(), now)
-	if t.plan.Load() == nil {
+	if t.loading.load != nil {
+		at = max(t.outdatedAtLocked(), now) // to move it up, should it still be waiting
+	} else if t.plan.Load() == nil {
 		at = now.Add(retryHint) // Force has let in a tenant whose loads fail
 	}
 	cfg.Timer.Set(&b.planDue.alarm, at, &b.planDue)
@@ -197,5 +227,10 @@ func (t *Tenant) watchPlanLocked(now timeline.Instant) {
 
 // Ring implements timer.Ringer.
 func (a *planAlarm) Ring(now timeline.Instant) {
-	a.tenant.requestPlan(context.Background(), ahead, now)
+	t := a.tenant
+	if outdated := t.refresh(context.Background(), now); !outdated {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.watchPlanLocked(now)
+	}
 }
