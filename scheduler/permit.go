@@ -193,7 +193,7 @@ func (p *Permit) currentStatus() permitStatus {
 	return p.status
 }
 
-// catchUp applies what has come due, which surely includes the end of this lease.
+// catchUp applies what has come due. On a mock clock, that surely includes the end of this lease.
 func (p *Permit) catchUp() timeline.Instant {
 	timer := p.s.timer
 	now := timer.CatchUp()

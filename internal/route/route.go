@@ -54,13 +54,14 @@ type Route struct {
 	clock   *timeline.Step
 	members []*member
 
-	queues    [2]*fairqueue.Queue[*Entry] // by priority
-	queued    [2]int
-	weight    float64 // of the tenant that the queues are about to ask about
-	deadlines agenda.Agenda[*Entry]
-	overdue   []string      // tenants parked until their expired entries are gone
-	movable   list.List     // of the entries that have a fallback
-	diverting *list.Element // the next of them to be offered a way off
+	queues      [2]*fairqueue.Queue[*Entry] // by priority
+	queued      [2]int
+	weight      float64 // of the tenant that the queues are about to ask about
+	deadlines   agenda.Agenda[*Entry]
+	overdue     []*Entry      // expired at the head of a queue; the tenant of each is parked
+	overdueNext bool          // chores alternate between overdue and deadlines
+	movable     list.List     // of the entries that have a fallback
+	diverting   *list.Element // the next of them to be offered a way off
 
 	alarm      timer.Alarm
 	alarmAt    timeline.Instant

@@ -1,6 +1,7 @@
 package route_test
 
 import (
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -135,6 +136,24 @@ func TestOneCallDoesABoundedStepForOthers(t *testing.T) {
 	r.timer.Drain()
 	require.Len(t, r.decided, 1000)
 	assert.True(t, r.decided[999].Expired)
+}
+
+func TestTenantWithOneExpiredEntryDoesNotWaitOutAnothersThousand(t *testing.T) {
+	r := newRig(t, 0)
+	r.Pause(time.Minute, 0)
+	r.tenant("importer").enter(1000, throttle.Batch, true)
+	other := r.tenant("other")
+	r.clock.Add(time.Second)
+	other.enter(1, throttle.Batch, true)
+	r.clock.Add(time.Second)
+	other.enter(1, throttle.Batch, true)
+	r.clock.Add(time.Hour - time.Second)
+
+	r.timer.Drain()
+	require.Len(t, r.decided, 1002)
+	seated := slices.IndexFunc(r.decided, func(d route.Decision) bool { return !d.Expired })
+	require.GreaterOrEqual(t, seated, 0)
+	assert.Less(t, seated, 10)
 }
 
 func TestEntriesWithAFallbackAreWalkedOnceForEachOutage(t *testing.T) {

@@ -157,7 +157,7 @@ func (r *Route) passOverLocked(e *Entry, tenant gate.Tenant, workers Workers, no
 	if e.deadline.At() <= now {
 		// Its tenant may have any number like it, so they are left to the timer.
 		queue.Park(tenant.Name(), forever)
-		r.overdue = append(r.overdue, tenant.Name())
+		r.overdue = append(r.overdue, e)
 		return true
 	}
 	if workers != nil && !workers.Free() {
@@ -242,18 +242,22 @@ func (r *Route) Ring(now timeline.Instant) {
 }
 
 func (r *Route) choreLocked(now timeline.Instant) (s step) {
-	switch {
-	case r.deadlines.Next() <= now:
-		e := r.deadlines.Pop()
-		s.Decision = Decision{Entry: e, Obstacle: r.waitingForLocked(e.Call, e.Waiter.Workers()), Expired: true}
-		r.removeLocked(e)
-	case len(r.overdue) > 0:
-		for _, queue := range r.queues {
-			queue.Unpark(r.overdue[0])
-		}
+	r.overdueNext = !r.overdueNext
+	switch due := r.deadlines.Next() <= now; {
+	case len(r.overdue) > 0 && (r.overdueNext || !due):
+		// Parked tenants take turns, so that none waits for all of another's expiries.
+		e := r.overdue[0]
 		if r.overdue = r.overdue[1:]; len(r.overdue) == 0 {
 			r.overdue = nil
 		}
+		for _, queue := range r.queues {
+			queue.Unpark(e.Waiter.Tenant().Name())
+		}
+		if e.Route() == r && e.deadline.At() <= now {
+			s.Decision = r.expireLocked(e)
+		}
+	case due:
+		s.Decision = r.expireLocked(r.deadlines.Pop())
 	case r.diverting != nil:
 		e := r.diverting.Value.(*Entry)
 		r.diverting = r.diverting.Next()
@@ -262,4 +266,10 @@ func (r *Route) choreLocked(now timeline.Instant) (s step) {
 		}
 	}
 	return s
+}
+
+func (r *Route) expireLocked(e *Entry) Decision {
+	d := Decision{Entry: e, Obstacle: r.waitingForLocked(e.Call, e.Waiter.Workers()), Expired: true}
+	r.removeLocked(e)
+	return d
 }

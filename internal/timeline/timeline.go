@@ -64,6 +64,9 @@ func (r *Reader) Now() Instant {
 	return raise(&r.latest, r.locate(r.clock.Now()))
 }
 
+// IsSystem reports whether the clock is the system's, which nobody moves by hand.
+func (r *Reader) IsSystem() bool { return r.system }
+
 // raise returns the later of two instants, and leaves it in the first.
 func raise(stored *atomic.Int64, now Instant) Instant {
 	for {

@@ -86,8 +86,13 @@ func (t *Timer) CatchUp() timeline.Instant {
 	return now
 }
 
-// Drain rings all that is due, and returns the time.
+// Drain rings all that is due, so that whoever has moved a clock sees the result, and
+// returns the time. On the system's clock it is CatchUp: a caller there cannot tell
+// what is late from what has yet to come, and must not wait for others' alarms.
 func (t *Timer) Drain() timeline.Instant {
+	if t.IsSystem() {
+		return t.CatchUp()
+	}
 	now := t.Now()
 	for t.Due(now) && t.ringOne(now) {
 		continue

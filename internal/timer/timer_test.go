@@ -77,3 +77,23 @@ func TestStoppedTimerRingsOnlyWhenAsked(t *testing.T) {
 		assert.Len(t, rung, 1)
 	})
 }
+
+func TestDrainOnTheSystemClockDoesNotWaitOutABacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tm, rung, release := New(clock.New()), 0, make(chan bool)
+		for range 10 * maxCatchUp {
+			after(tm, time.Second, func(timeline.Instant) {
+				if rung++; rung > 2*maxCatchUp {
+					<-release
+				}
+			})
+		}
+		<-time.After(time.Second)
+		synctest.Wait()
+		tm.Drain() // it would hang if it waited for the background
+		assert.Equal(t, 2*maxCatchUp+1, rung)
+		close(release)
+		synctest.Wait()
+		assert.Equal(t, 10*maxCatchUp, rung)
+	})
+}
