@@ -101,18 +101,19 @@ func (c *callback) mayWait() {
 
 func (c *callback) resume(next step) { c.s.tasks.Go(func() { c.advance(c.ctx, next) }) }
 
+// deliver keeps clear of the tenant's list of hooks, where ready could wait behind
+// any number of OnDrops.
+func (c *callback) deliver(hooks func(), urgent bool) {
+	if urgent {
+		hooks()
+	} else {
+		c.s.tasks.Go(c.tenant.Report(&c.job, hooks))
+	}
+}
+
 func (c *callback) hear(p *Permit, err error) {
 	if c.stopWatching != nil {
 		c.stopWatching()
 	}
 	rescue.Hook(func() { c.ready(p, err) })
-}
-
-// deliver serves the owners that have no goroutine waiting.
-func (j *job) deliver(hooks func(), urgent bool) {
-	if urgent {
-		hooks()
-	} else {
-		j.s.tasks.Post(j.tenant.Name(), hooks)
-	}
 }

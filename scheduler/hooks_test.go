@@ -156,3 +156,30 @@ func TestJobWhoseWorkerLeavesAtTheHandoverIsAsIfNeverStarted(t *testing.T) {
 		assert.Equal(t, []int{1, 2}, attempts)
 	})
 }
+
+func TestCancelledCallerHearsBeforeASlowOnDrop(t *testing.T) {
+	inBubble(t, scheduler.Config{}, func(t *testing.T, r *rig) {
+		q := scheduler.NewQueue(r.Scheduler, scheduler.OnDrop(func(string, error) { <-time.After(time.Second) }))
+		require.NoError(t, r.PauseTenant("a"))
+		require.NoError(t, q.Enqueue(t.Context(), batch("a"), "payload"))
+		start, blocked := time.Now(), r.begin(t.Context(), batch("a"))
+		assert.Equal(t, 2, r.CancelQueued("a"))
+		assert.Equal(t, start, (<-blocked).at)
+	})
+}
+
+func TestAcquireFuncHearsOfItsDeadlineThoughOnDropIsSlow(t *testing.T) {
+	inBubble(t, scheduler.Config{MaxInFlight: 1}, func(t *testing.T, r *rig) {
+		defer pass(time.Minute)
+		q := scheduler.NewQueue(r.Scheduler, scheduler.OnDrop(func(string, error) { <-time.After(5 * time.Millisecond) }))
+		c := batch("a")
+		c.MaxWait = time.Second
+		for range 5000 {
+			require.NoError(t, q.Enqueue(t.Context(), c, "payload"))
+		}
+		defer r.acquire(call("other")).Cancel()
+		start, heard := time.Now(), make(chan time.Time, 1)
+		r.AcquireFunc(t.Context(), call("a"), func(*scheduler.Permit, error) { heard <- time.Now() })
+		assert.Equal(t, 2*time.Second, (<-heard).Sub(start))
+	})
+}

@@ -213,6 +213,14 @@ func (it *item[T]) resume(next step) {
 	}
 }
 
+func (it *item[T]) deliver(hooks func(), urgent bool) {
+	if urgent {
+		hooks()
+	} else {
+		it.s.tasks.Post(it.tenant.Name(), it.tenant.Report(&it.job, hooks))
+	}
+}
+
 func (it *item[T]) hear(_ *Permit, err error) {
 	if it.isHeard() {
 		rescue.Hook(func() { it.queue.onDrop(it.value, err) })

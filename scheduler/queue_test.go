@@ -287,3 +287,28 @@ func TestWorkersDrainAQueueWhileOthersSettle(t *testing.T) {
 		_ = s.Close(ended())
 	}
 }
+
+func TestUnreportedDropsCountAgainstTheQueuesBound(t *testing.T) {
+	const bound = 100
+	inBubble(t, scheduler.Config{MaxQueuedTotal: bound}, func(t *testing.T, r *rig) {
+		stuck, unstick := context.WithCancel(t.Context())
+		defer unstick()
+		q := scheduler.NewQueue(r.Scheduler, scheduler.OnDrop(func(string, error) { <-stuck.Done() }))
+		c, kept := batch("a"), 0
+		c.MaxWait = time.Second
+		for range 50 {
+			for range bound {
+				if q.Enqueue(t.Context(), c, "payload") == nil {
+					kept++
+				}
+			}
+			pass(time.Second)
+		}
+		assert.Equal(t, 2*bound, kept)
+		require.NoError(t, q.Enqueue(t.Context(), batch("other"), "payload"))
+
+		unstick()
+		synctest.Wait()
+		require.NoError(t, q.Enqueue(t.Context(), c, "payload"))
+	})
+}

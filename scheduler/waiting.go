@@ -164,16 +164,18 @@ func (s *Scheduler) withdraw(why withdrawal, jobs ...*job) []*job {
 	now := s.timer.CatchUp()
 	jobs = slices.DeleteFunc(jobs, func(j *job) bool { return !j.mark(why) })
 	var routes []*route.Route
-	var deliveries []func(urgent bool)
+	var toCallers, toQueues []func(urgent bool) // a caller must not wait for OnDrop
 	for _, j := range jobs {
-		if r, ok := j.reclaim(now); ok {
-			routes, deliveries = append(routes, r), append(deliveries, j.drop(j.withdrawal()))
+		if r, ok := j.reclaim(now); ok && j.Workers() == nil {
+			routes, toCallers = append(routes, r), append(toCallers, j.drop(j.withdrawal()))
+		} else if ok {
+			routes, toQueues = append(routes, r), append(toQueues, j.drop(j.withdrawal()))
 		}
 	}
 	for _, r := range slices.Compact(routes) {
 		r.Serve(now)
 	}
-	for _, deliver := range deliveries {
+	for _, deliver := range append(toCallers, toQueues...) {
 		deliver(true)
 	}
 	return jobs

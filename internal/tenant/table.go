@@ -72,6 +72,7 @@ type Table struct {
 
 	tenants    atomic.Int64
 	waiting    atomic.Int64 // calls
+	unreported atomic.Int64 // see Tenant.Report
 	backlogged atomic.Int64 // tenants with a waiting call
 
 	backlogsMu sync.Mutex

@@ -33,13 +33,14 @@ type Tenant struct {
 	backlog     atomic.Pointer[backlog] // nil while no call is queued; changed under mu
 	breakerNews atomic.Uint32           // one more than a state that has yet to be reported
 
-	mu      sync.Mutex
-	paused  bool
-	expired int32
-	tokens  tally.Minute
-	loading loading
-	oldest  *Waiter  // in a ring
-	waiting [2]int32 // interactive and batch calls
+	mu         sync.Mutex
+	paused     bool
+	expired    int32
+	tokens     tally.Minute
+	loading    loading
+	oldest     *Waiter  // in a ring
+	waiting    [2]int32 // interactive and batch calls
+	unreported [2]int32 // likewise; see Report
 }
 
 // Name returns the tenant's name.

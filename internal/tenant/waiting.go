@@ -19,8 +19,10 @@ type Waiter struct {
 	older, newer *Waiter // nil unless it is waiting
 }
 
-func (w *Waiter) priority() int {
-	if w.call.IsBatch() {
+func (w *Waiter) priority() int { return priorityOf(w.call) }
+
+func priorityOf(call Call) int {
+	if call.IsBatch() {
 		return 1
 	}
 	return 0
@@ -56,7 +58,28 @@ func (t *Tenant) fullLocked(w *Waiter) bool {
 	if limit := t.Plan().MaxQueued; w.call.IsBatch() && limit > 0 {
 		bound = limit
 	}
-	return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
+	full := func(own, all int) bool {
+		return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
+	}
+	// With reports the bounds are doubled, so a queue that has just expired has room at once.
+	return full(own, all) || full((own+int(t.unreported[w.priority()]))/2, (all+int(tb.unreported.Load()))/2)
+}
+
+// Report wraps the hooks of a call that are to run in the background. Until they
+// have run they keep the call in memory, so they count against the bounds of Join.
+func (t *Tenant) Report(call Call, hooks func()) func() {
+	t.countUnreported(call, +1)
+	return func() {
+		defer t.countUnreported(call, -1)
+		hooks()
+	}
+}
+
+func (t *Tenant) countUnreported(call Call, n int32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unreported[priorityOf(call)] += n
+	t.shard.table.unreported.Add(int64(n))
 }
 
 func (t *Tenant) joinLocked(w *Waiter) {
