@@ -21,6 +21,8 @@ const (
 	desertedAfter = time.Second
 	// flushRetry is the pause between Close's tries at a store that has failed.
 	flushRetry = 100 * time.Millisecond
+	// chargePoll is how often Close looks whether the store has answered the last charges.
+	chargePoll = 5 * time.Millisecond
 )
 
 // closing is what Close needs to find and to wait for.
@@ -84,6 +86,9 @@ func (s *Scheduler) Close(ctx context.Context) error {
 func (s *Scheduler) lastFlush(ctx, grace context.Context) error {
 	for {
 		err := s.tenants.Flush(grace)
+		if s.awaitCharges(grace) || err == nil && s.tenants.Ledger.Backlog() > 0 {
+			err = s.tenants.Flush(grace) // one of them may have failed since the first began
+		}
 		if err == nil || ctx.Err() != nil || s.tenants.Ledger.Backlog() == 0 {
 			return err
 		}
@@ -92,6 +97,19 @@ func (s *Scheduler) lastFlush(ctx, grace context.Context) error {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// awaitCharges waits for the charges that are on their way to the store, and reports
+// whether there were any.
+func (s *Scheduler) awaitCharges(grace context.Context) (waited bool) {
+	for s.tenants.Charging() && grace.Err() == nil {
+		waited = true
+		select {
+		case <-time.After(chargePoll):
+		case <-grace.Done():
+		}
+	}
+	return waited
 }
 
 func (s *Scheduler) phase() workers.Phase { return workers.Phase(s.closing.phase.Load()) }

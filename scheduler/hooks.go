@@ -23,9 +23,25 @@ func (d *deferredHooks) run() {
 	d.hooks = nil
 }
 
+type deferredKey struct{}
+
+// throughout returns a context under which all hooks are deferred, those of a store's
+// failure and of derived contexts too. It suits a step that stays on one goroutine.
+func (d *deferredHooks) throughout() context.Context {
+	return context.WithValue(d.Context, deferredKey{}, d)
+}
+
+func deferring(ctx context.Context) (*deferredHooks, bool) {
+	d, ok := ctx.(*deferredHooks)
+	if !ok {
+		d, ok = ctx.Value(deferredKey{}).(*deferredHooks)
+	}
+	return d, ok
+}
+
 // tell runs a user's hook, now unless ctx defers it.
 func tell(ctx context.Context, hook func()) {
-	if d, ok := ctx.(*deferredHooks); ok {
+	if d, ok := deferring(ctx); ok {
 		d.hooks = append(d.hooks, hook)
 	} else {
 		rescue.Hook(hook)
@@ -34,7 +50,7 @@ func tell(ctx context.Context, hook func()) {
 
 // plain returns the context that a hook is to see.
 func plain(ctx context.Context) context.Context {
-	if d, ok := ctx.(*deferredHooks); ok {
+	if d, ok := deferring(ctx); ok {
 		return d.Context
 	}
 	return ctx
@@ -105,7 +121,10 @@ func (s *Scheduler) onPlanFailed(ctx context.Context, tenant string, err error) 
 	s.emit(ctx, Event{Kind: EventPlanFailed, Tenant: tenant, Err: err})
 }
 
-// onStoreError is never deferred: two stores can fail at once, on two goroutines.
+// onStoreError is deferred only by throughout: two stores can fail at once, on two goroutines.
 func (s *Scheduler) onStoreError(ctx context.Context, err error) {
-	s.emit(plain(ctx), Event{Kind: EventStoreFailed, Err: err})
+	if d, ok := ctx.(*deferredHooks); ok {
+		ctx = d.Context
+	}
+	s.emit(ctx, Event{Kind: EventStoreFailed, Err: err})
 }

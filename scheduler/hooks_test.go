@@ -183,3 +183,29 @@ func TestAcquireFuncHearsOfItsDeadlineThoughOnDropIsSlow(t *testing.T) {
 		assert.Equal(t, 2*time.Second, (<-heard).Sub(start))
 	})
 }
+
+func TestHookOfAStoreMayEndThePermitThatIsTimingOut(t *testing.T) {
+	for kind, delay := range map[scheduler.EventKind]time.Duration{scheduler.EventStoreFailed: time.Hour, scheduler.EventBudgetAlert: 0} {
+		t.Run(kind.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var distance atomic.Int64
+				var permit atomic.Pointer[scheduler.Permit]
+				store := &distantStore{
+					MemoryStore: spendcap.NewMemoryStore(nil), delay: func(string) time.Duration { return time.Duration(distance.Load()) },
+				}
+				r := newRig(t, scheduler.Config{Stores: scheduler.Stores{Budgets: store}, OnEvent: func(_ context.Context, e scheduler.Event) {
+					if p := permit.Load(); p != nil && e.Kind == kind && permit.CompareAndSwap(p, nil) {
+						distance.Store(0)
+						p.Report(spendcap.Usage{Input: 100})
+						assert.NoError(t, p.Done(nil))
+					}
+				}})
+				r.setPlan("a", capped(dime))
+				permit.Store(r.acquire(call("a")))
+				distance.Store(int64(delay))
+				pass(time.Hour)
+				assert.Equal(t, spendcap.Cent, r.spent("a"))
+			})
+		})
+	}
+}

@@ -251,7 +251,7 @@ func (l *lessee) Lapse(now timeline.Instant) {
 	a.vacate(hooks, &verdict{err: ErrTimeout}, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
 	j.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started)})
 	j.s.tenants.Detach(func() {
-		a.hold.Expire(hooks)
+		a.hold.Expire(hooks.throughout()) // a hook that ends the permit waits for lapsed
 		j.s.tasks.Add(j.tenant.Name(), hooks.run)
 		j.endAt(now)
 		close(lapsed)

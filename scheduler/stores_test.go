@@ -247,3 +247,18 @@ func TestCloseKeepsTryingAFrozenStoreUntilItsContextEnds(t *testing.T) {
 		})
 	}
 }
+
+func TestShortCloseGivesTheSumOfChargesOnTheirWayToAFrozenStore(t *testing.T) {
+	var frozen atomic.Int64
+	delay := func(string) time.Duration { return time.Duration(frozen.Load()) }
+	withStore(t, scheduler.Stores{}, delay, func(t *testing.T, r *rig, _ *distantStore) {
+		defer pass(time.Minute)
+		p := r.acquire(call("a"))
+		frozen.Store(int64(time.Hour))
+		go func() { _ = p.Done(nil) }()
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		assert.ErrorContains(t, r.Close(ctx), "0.10")
+	})
+}

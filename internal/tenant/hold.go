@@ -174,6 +174,8 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 		return 0, nil
 	}
 	defer h.tenant.Retry()
+	h.tenant.shard.table.countCharge(+1)
+	defer h.tenant.shard.table.countCharge(-1)
 	// Two stores are told at the same time.
 	if tb := h.tenant.shard.table; tb.cfg.Ceilings.Store != nil && tb.cfg.Ledger.Store != nil && !tb.cfg.Tasks.Inline() {
 		var release sync.WaitGroup
@@ -191,6 +193,8 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 // What a store misses, here and in Cancel, is reported and written later.
 func (h *Hold) Expire(ctx context.Context) {
 	if h.tenant != nil {
+		h.tenant.shard.table.countCharge(+1)
+		defer h.tenant.shard.table.countCharge(-1)
 		_ = h.ceilings.Expire(ctx)
 		_ = h.money.Expire(ctx)
 		h.tenant.Retry()

@@ -71,6 +71,7 @@ type Table struct {
 	shards [idle.ShardCount]shard
 
 	tenants    atomic.Int64
+	charging   atomic.Int64 // see Charging
 	waiting    atomic.Int64 // calls
 	unreported atomic.Int64 // see Tenant.Report
 	backlogged atomic.Int64 // tenants with a waiting call
@@ -284,6 +285,16 @@ func (tb *Table) Flush(ctx context.Context) (err error) {
 		err = errors.Join(err, tb.ceilings.Flush(ctx))
 	}
 	return err
+}
+
+// Charging reports whether a charge is on its first way to the store. It is not yet
+// in the ledger's backlog, so Flush knows nothing of it.
+func (tb *Table) Charging() bool { return tb.charging.Load() > 0 }
+
+func (tb *Table) countCharge(n int64) {
+	if tb.cfg.Ledger.Store != nil {
+		tb.charging.Add(n)
+	}
 }
 
 // Close makes Begin refuse. Once it has returned, Calls can only fall.
