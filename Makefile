@@ -12,9 +12,10 @@ export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 
 TESTFLAGS ?=
 FUZZTIME ?= 30s
+RECORDED ?= ../shared/recorded
 
 .PHONY: bench bench-stores apicheck install-check modcheck soak
-.PHONY: help build test lint fuzz demo scoreboard fleet
+.PHONY: help build test lint fuzz demo scoreboard recorded fleet
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,6 +45,9 @@ demo: ## Compare one FIFO queue with the scheduler, no key needed (TRACE=file us
 
 scoreboard: ## Simulate pacing and fairness beside the baselines (TRACES=dir uses real call sizes)
 	@go run ./internal/lab/sim/cmd/scoreboard $(if $(TRACES),-traces "$(TRACES)")
+
+recorded: ## Score the charges for recorded provider traffic against its bills (RECORDED=dir; V=1 lists the misses)
+	@go run ./internal/lab/recorded $(if $(V),-v) "$(RECORDED)"
 
 fleet: ## Run three replicas on Redis and PostgreSQL, on loopback
 	@go run ./examples/fleet

@@ -56,6 +56,7 @@ func (pr *pricer) addPart(p *Part, inv *invoice) {
 		inv.usage = inv.usage.plus(reportedUsage(p))
 		inv.add(Item{Unit: StatedCost, Count: 1, Rate: *cost, Per: 1})
 		inv.tier = cmp.Or(inv.tier, p.ServiceTier)
+		inv.estimated = inv.estimated || p.Estimated && p.Cost != nil
 		return
 	}
 	if t == nil || !pr.addWork(p, t, inv) {
@@ -93,24 +94,25 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 			asked = called
 		}
 	}
-	t := asked.tariff
+	t, sure := asked.tariff, true
 	if p.Served != "" && p.Served != asked.name {
 		served := pr.list.find(p.Provider, p.Served)
-		same := asked.isSame(served.identity)
 		switch {
+		case t != nil && t.own:
 		case served.tariff == nil:
-		case t == nil, t.own && served.tariff.own && !same, !t.own && (!same || p.Deployment):
+			sure = t == nil || asked.isLike(served.identity)
+		case t == nil || p.Deployment || !asked.isSame(served.identity):
 			t = served.tariff
 		}
 	}
-	if p.Variant != "" && (t == nil || !t.own && !t.byTokens) {
+	if p.Variant != "" && (t == nil || !t.own && (!t.byTokens || p.Usage == Usage{})) {
 		t = cmp.Or(pr.list.variant(p.Provider, p.Variant, asked.name), t)
 	}
 	if t != nil && !t.byTokens && pr.fallback != nil && len(p.Counts) == 0 {
 		t = nil // tokens say nothing of what this model bills
 	}
 	if t = cmp.Or(t, pr.fallback); t != nil {
-		return t, true
+		return t, sure
 	}
 	return called.tariff, false
 }
@@ -139,7 +141,7 @@ func (pr *pricer) addWork(p *Part, t *tariff, inv *invoice) bool {
 		inv.usage, inv.estimated = inv.usage.plus(p.Usage), inv.estimated || p.Estimated
 		pr.addTokens(p, t, on, inv)
 	}
-	inv.addFees(p, t, on)
+	pr.addFees(p, t, on, inv)
 	inv.estimated = inv.estimated || p.Region != "" && !t.hasRegion(p.Region)
 	return true
 }
@@ -177,6 +179,9 @@ func (t *tariff) paysFeesAlone(p *Part, on terms) bool {
 	})
 }
 
+// turnsOutAs says what each total of a reservation may be billed as instead.
+var turnsOutAs = [len(totals)]Unit{2: InputTokens, 3: ReasoningTokens}
+
 func (pr *pricer) addTokens(p *Part, t *tariff, on terms, inv *invoice) {
 	for i, left := range p.Usage.counts() {
 		if left == 0 {
@@ -195,16 +200,16 @@ func (pr *pricer) addTokens(p *Part, t *tariff, on terms, inv *invoice) {
 				inv.addCount(t, on, c)
 			}
 		}
-		if pr.reserving && unit == OutputTokens {
-			if price, _ := t.rate(ReasoningTokens, on); price > whole {
-				unit = ReasoningTokens
+		if other := turnsOutAs[i]; pr.reserving && other != "" {
+			if price, _ := t.rate(other, on); price > whole {
+				unit = other
 			}
 		}
 		inv.addCount(t, on, Count{Unit: unit, N: left})
 	}
 }
 
-func (inv *invoice) addFees(p *Part, t *tariff, on terms) {
+func (pr *pricer) addFees(p *Part, t *tariff, on terms, inv *invoice) {
 	if !t.plain && t.has(Requests) {
 		inv.addCount(t, on, Count{Unit: Requests, N: 1})
 	}
@@ -215,7 +220,11 @@ func (inv *invoice) addFees(p *Part, t *tariff, on terms) {
 		if c.Unit.isWebSearch() && t.has(SearchingRequests) {
 			c.Unit, c.N = SearchingRequests, min(c.N, 1)
 		}
-		inv.addCount(t, on, c)
+		from := t
+		if entry := c.Unit.info().entry; entry != "" && !t.has(c.Unit) {
+			from = cmp.Or(pr.list.find(p.Provider, entry).tariff, t)
+		}
+		inv.addCount(from, on, c)
 	}
 }
 

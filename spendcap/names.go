@@ -183,3 +183,9 @@ func identify(model string) identity {
 func (a identity) isSame(b identity) bool {
 	return a.base == b.base && (a.date == b.date || a.date == "" || b.date == "")
 }
+
+// isLike reports whether one name can be an alias of the other, as m-latest is of m-2506.
+func (a identity) isLike(b identity) bool {
+	x, y := strings.ToLower(strings.TrimSuffix(a.base, "-latest")), strings.ToLower(b.base)
+	return strings.Contains(x, y) || strings.Contains(y, x)
+}

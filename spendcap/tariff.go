@@ -31,7 +31,7 @@ func (p *Price) billsTokens() bool {
 	if p.Input > 0 || p.Output > 0 {
 		return true
 	}
-	return !slices.ContainsFunc(p.Extra.List(), func(r Rate) bool { return r.Unit.info().kind == measure })
+	return !slices.ContainsFunc(p.Extra.List(), func(r Rate) bool { return r.Unit.info().kind == measure || r.Unit.info().entry != "" })
 }
 
 func (p *Price) allRates() []Rate {

@@ -43,7 +43,6 @@ const (
 	SearchingRequests Unit = "searching_requests" // paid once, in place of all of a request's web searches
 	FileSearches      Unit = "file_searches"
 	CodeSessions      Unit = "code_sessions"
-	ToolImages        Unit = "tool_images"     // drawn by a tool of a text model
 	InputImages       Unit = "input_images"    // given to an embedding model
 	CitationTokens    Unit = "citation_tokens" // priced per million
 	OtherFees         Unit = "other_fees"      // such as guardrails and the storage of a cache
@@ -70,6 +69,7 @@ type unitInfo struct {
 	// distinct says that providers price it apart, so that a stand-in is a guess.
 	distinct bool
 	keys     []string // the first that an entry has is used
+	entry    string   // has the rate for all of a provider's models, unless one has its own
 	modes    []string // of the entries in which the keys mean this unit; nil for all
 }
 
@@ -106,7 +106,7 @@ var units = []unitInfo{
 	{unit: WebSearches, per: 1, keys: []string{liteSearch + ".search_context_size_medium", liteSearch}},
 	{unit: LowWebSearches, per: 1, like: WebSearches, keys: []string{liteSearch + ".search_context_size_low"}},
 	{unit: HighWebSearches, per: 1, like: WebSearches, keys: []string{liteSearch + ".search_context_size_high"}},
-	{unit: CodeSessions, per: 1, keys: []string{"code_interpreter_cost_per_session"}},
+	{unit: CodeSessions, per: 1, entry: "container", keys: []string{"code_interpreter_cost_per_session"}},
 	{unit: InputImages, per: 1, keys: []string{"input_cost_per_image"}, modes: []string{"embedding"}},
 	{unit: CitationTokens, per: million, keys: []string{"citation_cost_per_token"}},
 }
@@ -128,6 +128,9 @@ func (u Unit) info() *unitInfo {
 	}
 	return &plainFee
 }
+
+// IsTokens reports whether the unit is one of the counts of [Usage], or a part of one.
+func (u Unit) IsTokens() bool { return u.info().isToken() }
 
 func (u *unitInfo) isToken() bool { return u.kind == tokenTotal || u.kind == tokenShare }
 

@@ -6,6 +6,8 @@
 // and in bounded memory. Both go through one JSON scanner that finds values by
 // their place in the document, so a "usage" key inside tool arguments is text.
 //
+// Each API has a file that lists its paths and fields; api.go merges them.
+//
 // The package knows nothing of the scheduler and holds no policy.
 package wire
 

@@ -9,7 +9,12 @@ import (
 )
 
 // WithModel returns a copy of the body that r was read from, for another model.
-func (r *Request) WithModel(body []byte, model string) []byte { return WithModel(body, model) }
+func (r *Request) WithModel(body []byte, model string) []byte {
+	if r.boundary != "" {
+		return formWithModel(body, r.boundary, model)
+	}
+	return WithModel(body, model)
+}
 
 // WithModel returns a copy of a valid JSON body that names another model,
 // or body itself if it names none.

@@ -12,22 +12,39 @@ type Kind uint8
 
 // The kinds of endpoint. One that is not known counts as Unmetered.
 const (
-	Unmetered  Kind = iota // may be billed, but not by tokens that can be read here
+	Unmetered  Kind = iota // may be billed, but not in a way that can be read here
 	Free                   // never billed
 	Chat                   // OpenAI chat and text completions, and compatible servers
 	Generation             // any other API that writes text
 	Embedding              // takes tokens and writes none
+	Cache                  // the same, and then pays for keeping them
+	Rerank
+	Image
+	Video
+	Speech
+	Transcription
+	OCR
 )
+
+// Writes reports whether the endpoint's output is text.
+func (k Kind) Writes() bool { return k == Chat || k == Generation }
 
 // An Endpoint is what a request's method and path say about it.
 type Endpoint struct {
 	Kind   Kind
 	Stream bool   // the path asks for a stream
 	Model  string // the model or deployment that the path names, if any
+	// Deployment says that the account's owner chose that name.
+	Deployment bool
+	// Generic says that the path serves models of any kind. See [Endpoint.KindFor].
+	Generic bool
+	// Creates says that the request makes something that lasts, such as a video.
+	Creates bool
 
 	path               string // escaped
 	operation          int    // where the API's own part of the path starts
 	modelFrom, modelTo int
+	defaults           func(*Request)
 }
 
 // Identify matches a request's path by its end, so that any prefix may stand
@@ -44,10 +61,37 @@ func Identify(req *http.Request) Endpoint {
 		return e
 	}
 	parent, last := splitLast(e.path)
-	if !e.matchOpenAI(parent, last) && !e.matchGoogle(parent, last) && !e.matchHosted(parent, last) && isFree(e.path) {
+	if last == "token" && (parent == "" || strings.Contains(parent, "/oauth") || strings.Contains(parent, "/oidc")) {
 		e.Kind = Free
+	} else if !e.matchGoogle(parent, last) && !e.matchHosted(parent, last) && !e.matchAny(operations[last], req.URL) {
+		e.matchAny(operations["*"], req.URL)
 	}
 	return e
+}
+
+// Custom returns the endpoint of a request that is known to be billed. The last
+// segment of its path is taken for the operation.
+func Custom(req *http.Request) Endpoint {
+	e := Endpoint{Kind: Generation, path: strings.TrimRight(req.URL.EscapedPath(), "/")}
+	parent, _ := splitLast(e.path)
+	e.operation = len(parent)
+	return e
+}
+
+// KindFor returns the endpoint's kind for a model, which at a generic one only the name tells.
+func (e *Endpoint) KindFor(model string) Kind {
+	if !e.Generic {
+		return e.Kind
+	}
+	for _, family := range [...]struct {
+		word string
+		kind Kind
+	}{{"embed", Embedding}, {"rerank", Rerank}, {"imagen", Image}, {"imagegeneration", Image}, {"image-generator", Image}, {"canvas", Image}, {"stability.", Image}} {
+		if strings.Contains(model, family.word) {
+			return family.kind
+		}
+	}
+	return e.Kind
 }
 
 // hasDotSegment reports whether a server may take the path for another, with
@@ -64,75 +108,36 @@ func splitLast(path string) (parent, last string) {
 	return path[:max(slash, 0)], path[slash+1:]
 }
 
-// matchOpenAI covers the APIs that name the model in the body, and Azure.
-func (e *Endpoint) matchOpenAI(parent, last string) bool {
-	switch last {
-	case "completions":
-		e.Kind, parent = Chat, strings.TrimSuffix(parent, "/chat")
-	case "responses":
-		e.Kind = Generation
-	case "embeddings":
-		e.Kind = Embedding
-	case "messages":
-		if strings.Contains(parent, "/threads/") {
-			return false
+func (e *Endpoint) matchAny(candidates []operation, u *url.URL) bool {
+	for i := range candidates {
+		op := &candidates[i]
+		parent, ok := cutPattern(e.path, op.paths)
+		if !ok || op.provider != "" && op.provider != ProviderAt(u.Hostname()) {
+			continue
 		}
-		e.Kind = Generation
-	default:
-		return false
+		e.Kind, e.Creates, e.defaults, e.operation = op.kind, op.creates, op.defaults, len(parent)
+		if op.versioned {
+			e.operation += len("/v1")
+		}
+		if above, name := splitLast(parent); strings.HasSuffix(above, "/deployments") {
+			e.setModel(len(above)+1, name)
+			e.Deployment = true
+		}
+		return true
 	}
-	e.operation = len(parent)
-	if above, name := splitLast(parent); strings.HasSuffix(above, "/deployments") {
-		e.setModel(len(above)+1, name)
-	}
-	return true
+	return false
 }
 
-// matchGoogle covers {model}:{verb} on Gemini and Vertex.
-func (e *Endpoint) matchGoogle(parent, last string) bool {
-	colon := strings.LastIndexByte(last, ':')
-	if colon < 0 {
-		return false
+// cutPattern returns what stands before a path's ending. In pattern, * is any one segment.
+func cutPattern(path, pattern string) (parent string, ok bool) {
+	for pattern != "" {
+		var want, got string
+		pattern, want = splitLast(pattern)
+		if path, got = splitLast(path); got == "" || want != got && want != "*" {
+			return "", false
+		}
 	}
-	name, verb := last[:colon], last[colon+1:]
-	switch verb {
-	case "countTokens", "computeTokens", "cancel":
-		e.Kind = Free
-	case "generateContent", "rawPredict":
-		e.Kind = Generation
-	case "streamGenerateContent", "streamRawPredict":
-		e.Kind, e.Stream = Generation, true
-	case "embedContent", "batchEmbedContents":
-		e.Kind = Embedding
-	}
-	if name == "count-tokens" {
-		e.Kind = Free
-	}
-	collection, _ := splitLast(parent)
-	e.operation = len(collection)
-	e.setModel(len(parent)+1, name)
-	return true
-}
-
-// matchHosted covers Bedrock's and Databricks' {collection}/{model}/{verb}.
-func (e *Endpoint) matchHosted(parent, last string) bool {
-	kind, collection, stream := Generation, "/model/", false
-	switch last {
-	case "converse", "invoke":
-	case "converse-stream", "invoke-with-response-stream":
-		stream = true
-	case "invocations":
-		kind, collection = Chat, "/serving-endpoints/"
-	default:
-		return false
-	}
-	at := strings.LastIndex(parent, collection)
-	if at < 0 {
-		return false
-	}
-	e.Kind, e.Stream, e.operation = kind, stream, at
-	e.setModel(at+len(collection), parent[at+len(collection):])
-	return true
+	return path, true
 }
 
 func (e *Endpoint) setModel(from int, escaped string) {
@@ -140,28 +145,6 @@ func (e *Endpoint) setModel(from int, escaped string) {
 	if name, err := url.PathUnescape(escaped); err == nil {
 		e.Model = name
 	}
-}
-
-var (
-	freeOperations = []string{
-		"models", "files", "uploads", "moderations", "count_tokens", "count-tokens", "input_tokens",
-		"tokenize", "detokenize", "cancel",
-	}
-	// A POST to a member of these stores or edits it.
-	freeCollections = []string{"/chat/completions", "/files"}
-)
-
-func isFree(path string) bool {
-	parent, last := splitLast(path)
-	switch {
-	case slices.Contains(freeOperations, last):
-		return true
-	case last == "token":
-		return parent == "" || strings.Contains(parent, "/oauth") || strings.Contains(parent, "/oidc")
-	case last == "parts" || last == "complete":
-		return strings.Contains(parent, "/uploads/")
-	}
-	return slices.ContainsFunc(freeCollections, func(c string) bool { return strings.HasSuffix(parent, c) })
 }
 
 // Path returns the escaped path of the same operation for another model and

@@ -1,45 +1,28 @@
 package wire
 
+import "github.com/llmsched/llmsched/spendcap"
+
 const (
-	maxKept  = 64 << 10 // of an error, or of a list of iterations
+	maxKept  = 64 << 10 // of an error, or of a list that is read whole
 	maxLabel = 1 << 10  // of a type, code or message
 )
 
-var replyRoot = func() *place {
-	text, stop, failure := leaf(roleText), leaf(roleStop), whole(roleError)
-	usage, closing := usagePlace(roleUsage), usagePlace(roleClosingUsage)
-	call := object(field{"name", text}, field{"arguments", text})
-	delta := &place{role: roleText, fields: []field{
-		{"content", text}, {"text", text}, {"refusal", text}, {"partial_json", text},
-		{"reasoning_content", text}, {"reasoning", text}, {"thinking", text},
-		{"tool_calls", object(field{"function", call})}, {"function_call", call},
-		{"toolUse", object(field{"input", text})}, {"reasoningContent", object(field{"text", text})},
-		{"stop_reason", stop},
-	}}
-	choice := object(field{"delta", delta}, field{"text", text}, field{"finish_reason", stop},
-		field{"error", failure}, field{"usage", usage})
-	candidate := object(field{"content", object(field{"parts", object(field{"text", text})})}, field{"finishReason", stop})
-	return object(
-		field{"choices", choice}, field{"delta", delta}, field{"candidates", candidate},
-		field{"usage", usage}, field{"usageMetadata", usage}, field{"error", failure},
-		field{"type", leaf(roleType)}, field{"code", leaf(roleCode)}, field{"stopReason", stop},
-		field{"message", &place{role: roleMessage, fields: []field{{"usage", usagePlace(roleOpeningUsage)}}}},
-		field{"response", object(field{"usage", closing}, field{"error", failure})},
-		field{"x_groq", object(field{"usage", closing}, field{"error", failure})},
-		field{"amazon-bedrock-invocationMetrics", closing},
-		field{"bytes", leaf(roleEncodedEvent)},
-	)
-}()
-
-// A tally is what the whole events of a reply have said so far.
+// A tally is what the whole events of a reply have said so far. Its slices are
+// replaced and never changed, so that a copy of it stays as it was.
 type tally struct {
+	Terms
 	counts  counts
+	units   []spendcap.Count
+	passes  []Pass
 	text    scale
 	written int64 // events that carried text; each is at least one token
 	current bool  // no text has come since the counts, and they are not opening ones
 	closing bool  // the counts came in a way that only final ones do
 	stopped bool  // the model has said that it is finished
+	garbled bool
 	failure *Error
+
+	searches int64 // that have had events of their own
 }
 
 // An events reader takes a reply's JSON documents one after another. What a
@@ -52,7 +35,9 @@ type events struct {
 	keeping bool // the value being read is of a type that its role wants
 	hadText bool
 	stop    bool
-	usage   usageReader
+	doc     document
+	reading *place // whose reader waits for the end of value
+	value   value
 	failure []byte
 	kind    []byte
 	code    []byte
@@ -62,7 +47,7 @@ type events struct {
 }
 
 func (e *events) init(t *tally) {
-	e.tally = t
+	e.tally, e.doc.terms = t, &t.Terms
 	e.scanner.init(replyRoot, e)
 }
 
@@ -74,20 +59,23 @@ func (e *events) reset() {
 
 func (e *events) clear() {
 	e.hadText, e.stop = false, false
-	e.usage.reset(noRole)
+	e.doc.reset()
+	e.reading = nil
 	e.failure = e.failure[:0]
 	e.kind, e.code, e.message = e.kind[:0], e.code[:0], e.message[:0]
 }
 
-func (e *events) begin(at role, first byte) {
+func (e *events) begin(at *place, first byte) {
+	e.deliver()
 	e.keeping = first == '"'
-	switch at {
+	if at.inReply != nil && first != 'n' {
+		e.beginField(at, first)
+	}
+	switch at.role {
 	case roleUsage, roleOpeningUsage, roleClosingUsage:
 		if first == '{' {
-			e.usage.reset(at)
+			e.doc.at = at.role
 		}
-	case roleIterations:
-		e.keeping = first == '['
 	case roleError:
 		if e.keeping = e.keeping || first == '{'; e.keeping {
 			e.failure = e.failure[:0]
@@ -101,23 +89,43 @@ func (e *events) begin(at role, first byte) {
 			e.encoded.reset()
 		}
 	default:
-		if at >= roleCounter {
-			e.keeping = e.usage.beginCount(counter(at-roleCounter), first)
+	}
+}
+
+func (e *events) beginField(at *place, first byte) {
+	switch {
+	case first == '[' && !at.whole:
+	case at.role == rolePresence, first == '{' && !at.whole:
+		at.inReply(&e.doc, value{first: first})
+	default:
+		e.reading, e.value = at, value{first, e.value.raw[:0]}
+	}
+}
+
+// deliver gives a reader its value, which is complete once anything else begins or ends.
+func (e *events) deliver() {
+	if at := e.reading; at != nil {
+		e.reading = nil
+		if len(e.value.raw) == maxKept {
+			e.doc.impossible = true
+		} else {
+			at.inReply(&e.doc, e.value)
 		}
 	}
 }
 
-func (e *events) piece(at role, raw []byte) {
+func (e *events) piece(at *place, raw []byte) {
+	if at == e.reading {
+		e.value.raw = appendUpTo(e.value.raw, raw, maxKept)
+	}
 	if !e.keeping {
 		return
 	}
-	switch at {
+	switch at.role {
 	case roleText:
 		// Text counts at once: the caller has it even if its event never ends.
 		e.tally.text.add(raw)
 		e.tally.current, e.hadText = false, true
-	case roleIterations:
-		e.usage.iterations = appendUpTo(e.usage.iterations, raw, maxKept)
 	case roleError:
 		e.failure = appendUpTo(e.failure, raw, maxKept)
 	case roleType:
@@ -131,18 +139,17 @@ func (e *events) piece(at role, raw []byte) {
 	case roleEncodedEvent:
 		e.encoded.write(raw)
 	default:
-		if at >= roleCounter {
-			e.usage.addDigits(counter(at-roleCounter), raw)
-		}
 	}
 }
 
 func (e *events) end() {
+	e.deliver()
 	t := e.tally
-	if e.usage.update(&t.counts) {
-		t.current = e.usage.at != roleOpeningUsage
+	e.hadText = e.hadText || e.doc.wrote
+	if e.doc.update(t) {
+		t.current = e.doc.at != roleOpeningUsage && !e.doc.partial
 		// Running totals come with text; counts that follow it alone are the last.
-		t.closing = e.usage.at == roleClosingUsage || !e.hadText && t.written > 0
+		t.closing = e.doc.at == roleClosingUsage || !e.hadText && t.written > 0
 	}
 	if e.hadText {
 		t.written++

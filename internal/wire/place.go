@@ -3,6 +3,8 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
+	"strings"
 )
 
 // A role says what a value means to the sink. Values without one are skipped.
@@ -11,18 +13,15 @@ type role uint8
 const (
 	noRole role = iota
 	roleText
+	roleField // it means only what the place's reader makes of it
 
 	// In requests.
-	roleModel
-	roleMaxOutput
-	roleChoices
-	roleStream
-	roleBackground
 	roleMedia
 	roleMaybeMedia
 	roleOpaque
 
 	// In replies.
+	rolePresence // its reader is told that it is there, and none of it is kept
 	roleUsage
 	roleOpeningUsage
 	roleClosingUsage
@@ -32,17 +31,19 @@ const (
 	roleMessage
 	roleStop
 	roleEncodedEvent
-	roleIterations
-	roleCounter // the first of them: roleCounter+k is counter k
 )
 
 // A place is a position in a JSON document. An array is transparent: its
 // elements stand at the place of the array itself.
 type place struct {
-	role   role
-	whole  bool // the sink gets an object or array here as raw JSON
-	fields []field
-	other  *place // where keys outside fields lead; such keys are themselves text
+	role      role
+	whole     bool // the sink gets an object or array here as raw JSON
+	keyIsText bool // the key that leads here is part of a prompt
+	fields    []field
+	other     *place // where keys outside fields lead
+
+	inRequest requestReadFunc
+	inReply   replyReadFunc
 }
 
 type field struct {
@@ -50,10 +51,54 @@ type field struct {
 	to  *place
 }
 
-func leaf(r role) *place  { return &place{role: r} }
-func whole(r role) *place { return &place{role: r, whole: true} }
+// keyText is where the keys of a prompt stand.
+var keyText = &place{role: roleText}
 
-func object(fields ...field) *place { return &place{fields: fields} }
+// at returns the place at a dotted path, and adds it if need be. Each place on the
+// way is copied first, since several paths may lead to one.
+func (p *place) at(path string) *place {
+	for key := range strings.SplitSeq(path, ".") {
+		next := new(place)
+		if old := p.child([]byte(key)); old != nil {
+			*next = *old
+		}
+		p.fields = slices.Clone(p.fields)
+		if i := slices.IndexFunc(p.fields, func(f field) bool { return f.key == key }); i >= 0 {
+			p.fields[i].to = next
+		} else {
+			p.fields = append(p.fields, field{key, next})
+		}
+		p = next
+	}
+	return p
+}
+
+// each calls visit for the place at each of some paths, which spaces divide.
+func (p *place) each(paths string, visit func(*place)) {
+	for path := range strings.FieldsSeq(paths) {
+		visit(p.at(path))
+	}
+}
+
+// A value is what a reader is given: a string's contents, a number or literal, or raw
+// JSON at a whole place. Elsewhere an object has no bytes. It is never null.
+type value struct {
+	first byte
+	raw   []byte
+}
+
+func (v value) is(text string) bool { return string(v.raw) == text }
+
+// maxName bounds the names of models and requests.
+const maxName = 256
+
+// name returns a string that is short enough to be one, or "".
+func (v value) name() string {
+	if v.first != '"' || len(v.raw) > maxName {
+		return ""
+	}
+	return string(unescape(v.raw))
+}
 
 // child returns the place behind key, or nil if nothing there is of interest.
 func (p *place) child(key []byte) *place {

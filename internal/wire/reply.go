@@ -4,9 +4,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // A Reply reads a successful reply's body as it passes. It is not safe for
@@ -18,12 +19,31 @@ type Reply struct {
 	frames   *frameReader // nil unless the body is Amazon's event stream
 	inflater *inflater    // nil unless the body is compressed
 	declared bool         // the content type is that of a stream
+	media    bool         // or that of a sound or picture, which says nothing of its cost
+	counted  bool         // the headers gave the counts
+
+	kept []byte
+	keep int
 }
 
 // A Result is what a reply said, as far as it was read.
 type Result struct {
 	// Usage holds the last counts given by whole events.
 	Usage Usage
+	// Counts holds the other units, and Passes the work that Usage leaves out. Neither
+	// may be changed.
+	Counts []spendcap.Count
+	Passes []Pass
+	Terms
+	// Cost is what the reply says that it cost, if HasCost is set.
+	Cost    spendcap.Money
+	HasCost bool
+	// HasCacheTTL says that the reply tells cache writes apart by how long they last.
+	HasCacheTTL bool
+	// Garbled says that counts were left out because one of them was no count.
+	Garbled bool
+	// Body is the whole body, if it was asked for and has ended.
+	Body []byte
 	// HasInput and HasOutput tell a count of zero from none.
 	HasInput, HasOutput bool
 	// Final says that the counts are the provider's last word.
@@ -43,6 +63,24 @@ type Result struct {
 	Error *Error
 }
 
+// Terms are what a reply says about its price, besides counts. Each may be empty.
+type Terms struct {
+	Model     string
+	Fallback  string // the model that answered after another had declined
+	RequestID string
+	// ServiceTier and Speed are [Standard] or a label. Region is empty for anywhere.
+	ServiceTier, Speed, Region string
+	// Uncertain says that the counts do not settle what is billed.
+	Uncertain bool
+}
+
+// A Pass is a further run of a model within one request.
+type Pass struct {
+	Model  string // empty for the request's own
+	Usage  Usage
+	Counts []spendcap.Count
+}
+
 var spareReplies = sync.Pool{New: func() any { return new(Reply) }}
 
 // NewReply returns a reader for a body with these headers.
@@ -54,29 +92,40 @@ func NewReply(h http.Header) *Reply {
 	if strings.HasPrefix(contentType, "application/vnd.amazon.eventstream") {
 		r.frames = newFrameReader(&r.events)
 	}
-	r.declared = r.frames != nil || strings.HasPrefix(contentType, "text/event-stream")
-	r.readBedrockCounts(h)
+	kind, subtype, _ := strings.Cut(contentType, "/")
+	r.declared = r.frames != nil || strings.HasPrefix(subtype, "event-stream") || strings.HasPrefix(subtype, "stream+json")
+	r.media = kind == "audio" || kind == "image" || kind == "video"
+	r.readHeaders(h)
 	if encoding := contentEncoding(h); encoding != "" {
 		r.inflater = newInflater(encoding, r.writePlain)
 	}
 	return r
 }
 
-// readBedrockCounts serves the invoke API, where not every model's body has counts.
-func (r *Reply) readBedrockCounts(h http.Header) {
-	read := func(k counter, name string) {
-		value := first(h, name)
-		if value == "" {
-			return
-		}
-		if n, err := strconv.ParseInt(value, 10, 64); err == nil && n >= 0 && n <= MaxTokens {
-			r.tally.counts.set(k, n)
-			r.tally.current = true
+func (r *Reply) readHeaders(h http.Header) {
+	doc := &r.events.doc
+	for _, f := range replyHeaders {
+		if text := first(h, f.paths); text != "" {
+			f.read(doc, value{'"', []byte(text)})
 		}
 	}
-	read(input, "X-Amzn-Bedrock-Input-Token-Count")
-	read(output, "X-Amzn-Bedrock-Output-Token-Count")
+	r.counted = doc.update(&r.tally)
+	doc.reset()
+	r.tally.RequestID = RequestID(h)
 }
+
+// RequestID returns the provider's name for a request, if a reply's headers give it.
+func RequestID(h http.Header) string {
+	for _, name := range [...]string{"X-Request-Id", "Request-Id", "X-Amzn-Requestid", "Apim-Request-Id", "X-Generation-Id", "Mistral-Correlation-Id"} {
+		if id := first(h, name); id != "" {
+			return id
+		}
+	}
+	return ""
+}
+
+// KeepBody asks for Result.Body, if it has no more than limit bytes once decompressed.
+func (r *Reply) KeepBody(limit int) { r.keep, r.kept = limit+1, []byte{} }
 
 // Write takes the next bytes of the body, as they came. It keeps no reference to p.
 func (r *Reply) Write(p []byte) {
@@ -88,9 +137,11 @@ func (r *Reply) Write(p []byte) {
 }
 
 func (r *Reply) writePlain(p []byte) {
-	if r.frames != nil {
+	r.kept = appendUpTo(r.kept, p, r.keep)
+	switch {
+	case r.frames != nil:
 		r.frames.write(p)
-	} else {
+	case !r.media:
 		r.lines.write(p)
 	}
 }
@@ -105,7 +156,14 @@ func (r *Reply) Finish(eof bool) Result {
 		eof = eof && err == nil
 	}
 	result := r.result(eof, readable)
-	*r = Reply{}
+	if eof && len(r.kept) < r.keep {
+		result.Body = r.kept
+	}
+	// Small buffers are worth keeping for the next reply.
+	value := r.events.value.raw
+	if *r = (Reply{}); cap(value) <= maxLabel {
+		r.events.value.raw = value[:0]
+	}
 	spareReplies.Put(r)
 	return result
 }
@@ -126,12 +184,23 @@ func (r *Reply) result(eof, readable bool) Result {
 	}
 	t := &r.tally
 	stream := r.declared || r.lines.sawData
-	ended := t.stopped || t.closing && t.current || between && (eof || !stream && t.current)
+	current := t.current || r.counted && !stream
+	ended := t.stopped || t.closing && current || between && (eof || !stream && current)
+	usage, consistent := t.counts.usage(t.units)
+	terms := t.Terms
+	terms.Uncertain = terms.Uncertain || !consistent
 	return Result{
-		Usage:       t.counts.usage(),
+		Usage:       usage,
+		Counts:      t.disjointUnits(),
+		Passes:      t.passes,
+		Terms:       terms,
+		Cost:        t.counts.cost(),
+		HasCost:     t.counts.has(statedCost),
+		HasCacheTTL: t.counts.has(briefCacheWrite) || CountOf(t.units, spendcap.HourCacheWriteTokens) > 0,
+		Garbled:     t.garbled,
 		HasInput:    t.counts.hasInput() || t.counts.has(total),
 		HasOutput:   t.counts.hasOutput(),
-		Final:       t.current && ended && (t.failure == nil || t.closing || !stream),
+		Final:       current && ended && (t.failure == nil || t.closing || !stream),
 		Ended:       ended,
 		Stream:      stream,
 		Unreadable:  !readable,

@@ -108,12 +108,17 @@ func TestUsageDialects(t *testing.T) {
 			wire.Usage{Input: 5, CacheRead: 30, CacheWrite: 15, Output: 2},
 		},
 		"more cached than sent": {
-			`{"usage":{"prompt_tokens":5,"prompt_tokens_details":{"cached_tokens":9},"completion_tokens":2}}`, wire.Usage{CacheRead: 9, Output: 2},
+			`{"usage":{"prompt_tokens":5,"prompt_tokens_details":{"cached_tokens":9},"completion_tokens":2}}`, wire.Usage{Input: 5, CacheRead: 9, Output: 2},
 		},
-		"compaction": {
-			`{"usage":{"input_tokens":5,"output_tokens":2,"iterations":[{"type":"compaction","input_tokens":100,"output_tokens":30},{"type":"message","input_tokens":5,"output_tokens":2}]}}`,
-			wire.Usage{Input: 105, Output: 32},
+		"cache read and written at once": {
+			`{"usage":{"prompt_tokens":12,"prompt_tokens_details":{"cached_tokens":9,"cache_write_tokens":9},"completion_tokens":2}}`,
+			wire.Usage{Input: 3, CacheRead: 9, Output: 2},
 		},
+		"Mistral's sound": {
+			`{"usage":{"prompt_tokens":3,"prompt_tokens_details":{"audio_tokens":300},"completion_tokens":2,"total_tokens":305}}`,
+			wire.Usage{Input: 303, Output: 2},
+		},
+		"Cohere's billed units": {`{"usage":{"billed_units":{"input_tokens":5,"output_tokens":2},"tokens":{"input_tokens":90},"cached_tokens":64}}`, five},
 		"Gemini array with tool use": {
 			`[{"usageMetadata":{"trafficType":"ON_DEMAND"}},` + "\r\n" + `{"usageMetadata":{"promptTokenCount":5,"toolUsePromptTokenCount":20,"candidatesTokenCount":2,"totalTokenCount":27}}]`,
 			wire.Usage{Input: 25, Output: 2},

@@ -20,7 +20,7 @@ func identify(path string) wire.Endpoint {
 
 func parse(t *testing.T, body string) wire.Request {
 	t.Helper()
-	r, err := wire.ParseRequest([]byte(body), false)
+	r, err := new(wire.Endpoint).ParseRequest(nil, []byte(body), false)
 	require.NoError(t, err)
 	return r
 }
@@ -34,6 +34,8 @@ func TestIdentify(t *testing.T) {
 			"/serving-endpoints/claude/invocations":                   "claude",
 		},
 		wire.Generation: {
+			"/v1/responses/compact": "", "/v1/threads/runs": "", "/v1/threads/t/runs/r/submit_tool_outputs": "", "/v2/chat": "",
+			"/v1beta/interactions": "", "https://api.mistral.ai/v1/conversations": "",
 			"/openai/responses": "", "/v1/messages?beta=true": "",
 			"/v1beta/models/gemini:streamGenerateContent?alt=sse":  "gemini",
 			vertex + "anthropic/models/claude@20250101:rawPredict": "claude@20250101",
@@ -41,7 +43,14 @@ func TestIdentify(t *testing.T) {
 			"/model/arn%3Aaws%3Aprofile%2Fx/converse-stream":       "arn:aws:profile/x",
 			"/model/claude-v1:0/invoke-with-response-stream":       "claude-v1:0",
 		},
-		wire.Embedding: {"/v1/embeddings": "", "/v1beta/models/e:batchEmbedContents": "e"},
+		wire.Embedding:     {"/v1/embeddings": "", "/v1beta/models/e:batchEmbedContents": "e", "/v2/embed": ""},
+		wire.Cache:         {"/v1beta/cachedContents": ""},
+		wire.Rerank:        {"/v2/rerank": ""},
+		wire.Image:         {"/v1/images/edits": "", "/openai/deployments/art/images/generations": "art", "https://openrouter.ai/api/v1/images": ""},
+		wire.Video:         {"/v1/videos": "", "/v1beta/models/veo:predictLongRunning": "veo"},
+		wire.Speech:        {"/v1/audio/speech": ""},
+		wire.Transcription: {"/v1/audio/translations": ""},
+		wire.OCR:           {"/v1/ocr": ""},
 	} {
 		for path, model := range models {
 			assert.Equal(t, kind, identify(path).Kind, path)
@@ -53,12 +62,14 @@ func TestIdentify(t *testing.T) {
 		"/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1beta/models/g:countTokens",
 		vertex + "google/models/g:computeTokens", vertex + "anthropic/models/count-tokens:rawPredict",
 		"/model/m/count-tokens", "/v1/chat/completions/chatcmpl-1", "/v1/responses/r/cancel",
+		"/v1/conversations", "/v1/conversations/c/items", "/v1/threads", "/v1/threads/t/messages", "/v1/threads/t/runs/r",
+		"/v1/assistants", "/v1/vector_stores/v/files", "/v1beta/fileSearchStores", "/v1beta/fileSearchStores/s:importFile",
 	} {
 		assert.Equal(t, wire.Free, identify(path).Kind, path)
 	}
 	for _, path := range []string{
-		"/", "/v1/batches", "/v1/messages/batches", "/v1/images/generations", "/v1/audio/speech",
-		"/v1/responses/compact", "/v1beta/models/imagen:predict", "/v1/threads/t/messages", "/v1/complete",
+		"/", "/v1/batches", "/v1/messages/batches", "/v1beta/models/g:batchGenerateContent", "/v1/fine_tuning/jobs",
+		"/v1/vector_stores/v/search", "/v1/containers", "/v1/agents/sessions", "/v1/realtime/calls", "/api/chat",
 		"/v1/chat/completions/.", "/v1/chat/completions/%2e/", "/openai/deployments/large/x/../chat/completions",
 	} {
 		assert.Equal(t, wire.Unmetered, identify(path).Kind, path)
@@ -74,6 +85,8 @@ func TestPath(t *testing.T) {
 	for _, c := range []struct{ path, prefix, model, want string }{
 		{"/v1/chat/completions", "/openai/v1", "m", "/openai/v1/chat/completions"},
 		{"/v1/messages", "", "m", "/v1/messages"},
+		{"/v2/chat", "/cohere/v2", "m", "/cohere/v2/chat"},
+		{"/v1/audio/speech", "/openai/v1", "m", "/openai/v1/audio/speech"},
 		{"/openai/deployments/a/chat/completions", "", "b", "/openai/deployments/b/chat/completions"},
 		{"/openai/deployments/a/embeddings", "/v1", "b", "/v1/embeddings"},
 		{"/v1beta/models/a:generateContent", "/v1/publishers/google", "b", "/v1/publishers/google/models/b:generateContent"},
@@ -157,7 +170,7 @@ func TestEscapesWeighWhatTheyStandFor(t *testing.T) {
 }
 
 func TestTextForATokenizer(t *testing.T) {
-	r, err := wire.ParseRequest([]byte(`{"model":"m","input":["a\u003cb",[7,8],{"image_url":"data:a;base64,AAAA"}]}`), true)
+	r, err := new(wire.Endpoint).ParseRequest(nil, []byte(`{"model":"m","input":["a\u003cb",[7,8],{"image_url":"data:a;base64,AAAA"}]}`), true)
 	require.NoError(t, err)
 	assert.Equal(t, "input\na<b\n", string(r.Text))
 	assert.GreaterOrEqual(t, r.Framing, int64(2), "token IDs")
@@ -165,7 +178,7 @@ func TestTextForATokenizer(t *testing.T) {
 
 func TestBodyMustBeOneObject(t *testing.T) {
 	for _, body := range []string{"", " ", "[{}]", "7", `"a"`, `{"model":"a"`, `{"a":1,}`, `{}{}`, `}`, `{"a":` + strings.Repeat("[", 1<<20)} {
-		_, err := wire.ParseRequest([]byte(body), false)
+		_, err := new(wire.Endpoint).ParseRequest(nil, []byte(body), false)
 		assert.ErrorIs(t, err, wire.ErrNotJSON, "%.20s", body)
 	}
 }
@@ -194,7 +207,7 @@ func FuzzRequest(f *testing.F) {
 			require.Equal(t, strings.TrimRight(req.URL.EscapedPath(), "/"), e.Path("", ""))
 			e.Path("/p", "m")
 		}
-		r, err := wire.ParseRequest(body, true)
+		r, err := new(wire.Endpoint).ParseRequest(nil, body, true)
 		var object map[string]json.RawMessage
 		valid := json.Unmarshal(body, &object) == nil && object != nil
 		if err != nil {

@@ -10,10 +10,10 @@ const (
 // A sink receives the values that stand at places with a role.
 type sink interface {
 	// begin announces a value by its first byte.
-	begin(r role, first byte)
+	begin(at *place, first byte)
 	// piece gives the next bytes of that value: a string's contents, still
 	// escaped, a number or literal, or the raw JSON at a whole place.
-	piece(r role, raw []byte)
+	piece(at *place, raw []byte)
 	// end says that a document has closed. Until then nothing in it is known
 	// to be complete.
 	end()
@@ -53,7 +53,7 @@ type scanner struct {
 	escaped bool   // the last piece ended in a backslash
 	key     []byte // a key that has escapes or is split between pieces
 
-	rawRole  role // of the whole place being passed on, if any
+	raw      *place // the whole place being passed on, if any
 	rawDepth int
 	rawFrom  int // where it starts in the current piece
 
@@ -68,7 +68,7 @@ func (s *scanner) init(root *place, to sink) {
 // reset drops the document in progress.
 func (s *scanner) reset() {
 	s.state, s.at, s.stack = wantValue, s.root, s.stack[:0]
-	s.escaped, s.key, s.rawRole = false, s.key[:0], noRole
+	s.escaped, s.key, s.raw = false, s.key[:0], nil
 }
 
 func (s *scanner) stopped() bool { return s.state >= finished }
@@ -92,8 +92,8 @@ func (s *scanner) scan(p []byte) int {
 			i = s.scanPunctuation(p, i)
 		}
 	}
-	if s.rawRole != noRole {
-		s.sink.piece(s.rawRole, p[s.rawFrom:i])
+	if s.raw != nil {
+		s.sink.piece(s.raw, p[s.rawFrom:i])
 	}
 	return i
 }
@@ -132,7 +132,7 @@ func (s *scanner) nextMember() {
 
 func (s *scanner) beginValue(c byte, i int) {
 	if s.at != nil && s.at.role != noRole {
-		s.sink.begin(s.at.role, c)
+		s.sink.begin(s.at, c)
 	}
 	switch {
 	case c == '{':
@@ -156,7 +156,7 @@ func (s *scanner) openContainer(closer byte, next scanState, i int) {
 		return
 	}
 	if s.at != nil && s.at.whole {
-		s.rawRole, s.rawDepth, s.rawFrom = s.at.role, len(s.stack), i
+		s.raw, s.rawDepth, s.rawFrom = s.at, len(s.stack), i
 		s.at = nil
 	}
 	s.stack = append(s.stack, container{s.at, closer})
@@ -172,9 +172,9 @@ func (s *scanner) closeContainer(p []byte, i int) {
 	}
 	closed := s.stack[depth]
 	s.stack, s.state = s.stack[:depth], wantComma
-	if s.rawRole != noRole && s.rawDepth == depth {
-		s.sink.piece(s.rawRole, p[s.rawFrom:i+1])
-		s.rawRole = noRole
+	if s.raw != nil && s.rawDepth == depth {
+		s.sink.piece(s.raw, p[s.rawFrom:i+1])
+		s.raw = nil
 	}
 	if closed.at == s.root && closed.closer == '}' {
 		s.sink.end()
@@ -208,8 +208,8 @@ func (s *scanner) scanKey(p []byte, i int) int {
 func (s *scanner) follow(key, raw []byte) {
 	s.state, s.at = wantColon, nil
 	if parent := s.stack[len(s.stack)-1].at; parent != nil {
-		if s.at = parent.child(key); s.at != nil && s.at == parent.other {
-			s.sink.piece(roleText, raw)
+		if s.at = parent.child(key); s.at != nil && s.at.keyIsText {
+			s.sink.piece(keyText, raw)
 		}
 	}
 }
@@ -238,7 +238,7 @@ func (s *scanner) scanScalar(p []byte, i int) int {
 
 func (s *scanner) emit(raw []byte) {
 	if s.at != nil && s.at.role != noRole && len(raw) > 0 {
-		s.sink.piece(s.at.role, raw)
+		s.sink.piece(s.at, raw)
 	}
 }
 

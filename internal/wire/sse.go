@@ -71,7 +71,7 @@ func (l *lineReader) endBareJSON() {
 	// so such a reply is read no further.
 	if l.events.scanner.state == malformed {
 		l.state = inSkippedLine
-		l.events.scanner.root = object()
+		l.events.scanner.root = new(place)
 	} else {
 		l.state = atLineStart
 		l.events.reset()

@@ -1,9 +1,10 @@
 package wire
 
 import (
-	"math"
+	"cmp"
+	"slices"
 
-	"github.com/tidwall/gjson"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Usage holds disjoint token counts.
@@ -23,145 +24,119 @@ const (
 	// Part of prompt, but additional to input.
 	cacheRead
 	cacheWrite
+	briefCacheWrite // the part of cacheWrite that lasts for minutes
 
-	toolPrompt // additional input
+	extraInput // additional to all others
 	output
 	thoughts // additional output
 	total
-	compactionFrom // the four counts of Usage, additional to all others
 
-	counters = compactionFrom + 4
+	// These are all that is billed, whatever the others say.
+	billedInput
+	billedOutput
+
+	// In billionths of a dollar.
+	statedCost
+	upstreamCost // paid to another provider, if ownKey is set
+	ownKey
+
+	counters
 )
 
 // counts holds the last value reported for each counter.
 type counts struct {
 	value [counters]int64
-	known uint16
+	known uint32
 }
 
 func (c *counts) set(k counter, n int64) { c.value[k], c.known = n, c.known|1<<k }
 func (c *counts) has(k counter) bool     { return c.known&(1<<k) != 0 }
 
-func (c *counts) hasInput() bool { return c.has(prompt) || c.has(input) }
+func (c *counts) hasInput() bool { return c.has(prompt) || c.has(input) || c.has(billedInput) }
 
 func (c *counts) hasOutput() bool {
-	return c.has(output) || c.has(thoughts) || c.has(total) && c.hasInput()
+	return c.has(output) || c.has(billedOutput) || c.has(thoughts) || c.has(total) && c.hasInput()
 }
 
-// usagePlace returns the place of a usage object, in any provider's dialect.
-func usagePlace(r role) *place {
-	count := func(k counter) *place { return leaf(roleCounter + role(k)) }
-	details := object(field{"cached_tokens", count(detailRead)}, field{"cache_write_tokens", count(detailWrite)})
-	usage := &place{role: r, fields: []field{{"prompt_tokens_details", details}, {"input_tokens_details", details}}}
-	for k, names := range [...][]string{
-		prompt:     {"prompt_tokens", "promptTokenCount"},
-		input:      {"input_tokens", "inputTokens", "inputTokenCount"},
-		detailRead: {"cached_tokens", "cachedContentTokenCount", "prompt_cache_hit_tokens"},
-		cacheRead:  {"cache_read_input_tokens", "cacheReadInputTokens", "cacheReadInputTokenCount"},
-		cacheWrite: {"cache_creation_input_tokens", "cacheWriteInputTokens", "cacheWriteInputTokenCount"},
-		toolPrompt: {"toolUsePromptTokenCount"},
-		output:     {"completion_tokens", "output_tokens", "outputTokens", "outputTokenCount", "candidatesTokenCount"},
-		thoughts:   {"thoughtsTokenCount"},
-		total:      {"total_tokens", "totalTokenCount"},
-	} {
-		for _, name := range names {
-			usage.fields = append(usage.fields, field{name, count(counter(k))})
-		}
-	}
-	usage.fields = append(usage.fields, field{"iterations", whole(roleIterations)})
-	return usage
+func (c *counts) cost() spendcap.Money {
+	return spendcap.Money(c.value[statedCost] + c.value[ownKey]*c.value[upstreamCost])
 }
 
-// A usageReader takes the counts of one usage object, a digit at a time.
-type usageReader struct {
-	counts     counts
-	at         role // of the object
-	impossible bool // one count is, so none is believed
-	fraction   bool // the count being read has passed its decimal point
-	iterations []byte
-}
-
-func (u *usageReader) reset(at role) { *u = usageReader{at: at, iterations: u.iterations[:0]} }
-
-// beginCount reports whether the value has digits to read. A null has none.
-func (u *usageReader) beginCount(k counter, first byte) bool {
-	if first < '0' || first > '9' {
-		u.impossible = u.impossible || first != 'n'
-		return false
-	}
-	u.counts.set(k, 0)
-	u.fraction = false
-	return true
-}
-
-func (u *usageReader) addDigits(k counter, digits []byte) {
-	n := &u.counts.value[k]
-	for _, c := range digits {
-		switch {
-		case c == '.' && !u.fraction:
-			u.fraction = true
-		case u.fraction && c == '0':
-		case u.fraction || c < '0' || c > '9' || *n*10+int64(c-'0') > MaxTokens:
-			u.impossible = true
-		default:
-			*n = *n*10 + int64(c-'0')
-		}
-	}
-}
-
-// readCompactions sums the passes that Anthropic bills beside the top-level counts.
-func (u *usageReader) readCompactions() {
-	u.impossible = u.impossible || len(u.iterations) == maxKept
-	for _, iteration := range gjson.ParseBytes(u.iterations).Array() {
-		if iteration.Get("type").Str != "compaction" {
-			continue
-		}
-		for i, name := range [...]string{"input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"} {
-			n, k := iteration.Get(name).Num, compactionFrom+counter(i)
-			u.impossible = u.impossible || n < 0 || n > MaxTokens || math.IsNaN(n)
-			u.counts.set(k, u.counts.value[k]+int64(n))
-		}
-	}
-}
-
-// update replaces the counts that the object gave, and reports whether it gave any.
-func (u *usageReader) update(c *counts) bool {
-	if len(u.iterations) > 0 {
-		u.readCompactions()
-	}
-	if u.impossible || u.counts.known == 0 {
-		return false
-	}
-	for k := range counters {
-		if u.counts.has(k) {
-			c.set(k, u.counts.value[k])
-		}
-	}
-	return true
-}
-
-func (c *counts) usage() Usage {
+// usage makes the counts disjoint, and reports whether they fitted together.
+func (c *counts) usage(units []spendcap.Count) (u Usage, consistent bool) {
 	v := &c.value
-	u := Usage{
-		CacheRead:  max(v[detailRead], v[cacheRead]),
-		CacheWrite: max(v[detailWrite], v[cacheWrite]),
-		Output:     v[output] + v[thoughts],
-	}
+	u = Usage{CacheRead: max(v[detailRead], v[cacheRead]), CacheWrite: max(v[detailWrite], v[cacheWrite]), Output: v[output] + v[thoughts]}
+	consistent = true
 	switch {
+	case c.has(billedInput):
+		u = Usage{Input: v[billedInput]}
 	case c.has(prompt):
-		u.Input = v[prompt] - u.CacheRead - u.CacheWrite
+		whole := v[prompt]
+		if sound := CountOf(units, spendcap.AudioInputTokens); sound > whole {
+			whole += sound // Mistral counts sound apart
+		}
+		u.Input, consistent = uncached(whole, &u.CacheRead, &u.CacheWrite)
 		// Some servers leave reasoning out of the output but not out of the total.
-		u.Output = max(u.Output, v[total]-v[prompt]-v[toolPrompt])
+		u.Output = max(u.Output, v[total]-u.Input-u.CacheRead-u.CacheWrite-v[extraInput])
 	case c.has(input):
-		u.Input = v[input] - v[detailRead] - v[detailWrite]
+		read, write := v[detailRead], v[detailWrite]
+		u.Input, consistent = uncached(v[input], &read, &write)
+		u.CacheWrite = max(write, v[cacheWrite])
 	default:
-		u.Input = v[total] - u.Output
+		u.Input = max(v[total]-u.Output, 0)
 	}
-	extra := v[compactionFrom:]
-	return Usage{
-		Input:      min(max(u.Input, 0)+v[toolPrompt]+extra[0], MaxTokens),
-		CacheRead:  min(u.CacheRead+extra[1], MaxTokens),
-		CacheWrite: min(u.CacheWrite+extra[2], MaxTokens),
-		Output:     min(u.Output+extra[3], MaxTokens),
+	if c.has(billedOutput) {
+		u.Output = v[billedOutput] + v[thoughts]
 	}
+	u.Input, u.Output = min(u.Input+v[extraInput], MaxTokens), min(u.Output, MaxTokens)
+	return u, consistent
+}
+
+// uncached returns the rest of a prompt, and whether the cached tokens fitted into it.
+// If not, they were counted as both read and written, or on top of the prompt.
+func uncached(prompt int64, read, write *int64) (int64, bool) {
+	switch {
+	case *read+*write <= prompt:
+		return prompt - *read - *write, true
+	case *read == *write && *read <= prompt:
+		*write = 0
+		return prompt - *read, false
+	}
+	return prompt, false
+}
+
+// CountOf returns the amount of a unit in a list.
+func CountOf(units []spendcap.Count, unit spendcap.Unit) int64 {
+	for _, c := range units {
+		if c.Unit == unit {
+			return c.N
+		}
+	}
+	return 0
+}
+
+// raised returns a list that has at least n of a unit. It never changes units.
+func raised(units []spendcap.Count, unit spendcap.Unit, n int64) []spendcap.Count {
+	if n <= CountOf(units, unit) {
+		return units
+	}
+	return withCount(slices.Clone(units), unit, n)
+}
+
+func withCount(units []spendcap.Count, unit spendcap.Unit, n int64) []spendcap.Count {
+	i := slices.IndexFunc(units, func(c spendcap.Count) bool { return c.Unit == unit })
+	if i < 0 {
+		return append(units, spendcap.Count{Unit: unit, N: n})
+	}
+	units[i].N = n
+	return units
+}
+
+// disjointUnits returns the units, with cached sound taken out of the sound in the prompt.
+func (t *tally) disjointUnits() []spendcap.Count {
+	units := raised(t.units, spendcap.WebSearches, cmp.Or(CountOf(t.units, spendcap.WebSearches), t.searches))
+	if cached := CountOf(units, spendcap.AudioCacheReadTokens); cached > 0 {
+		units = withCount(slices.Clone(units), spendcap.AudioInputTokens, max(CountOf(units, spendcap.AudioInputTokens)-cached, 0))
+	}
+	return units
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"math"
 	"unicode/utf8"
 )
 
@@ -35,12 +36,22 @@ var byteWeights = func() (weights [256]uint8) {
 // escape weighs what it stands for, wherever the pieces divide it.
 type scale struct {
 	parts   int64
-	pending int  // bytes of an escape still to come
-	unicode bool // the escape is \uXXXX
+	bytes   int64 // outside escapes
+	pending int   // bytes of an escape still to come
+	unicode bool  // the escape is \uXXXX
 	code    rune
 }
 
 func (s *scale) tokens() int64 { return min((s.parts+tokenParts-1)/tokenParts, MaxTokens) }
+
+// likely returns the best guess, where tokens errs high. Prose has about 4.5 bytes to
+// a token, and the weights overstate dense text, such as identifiers, by a tenth.
+func (s *scale) likely() int64 {
+	const prose, dense = 5, 11 // parts to a byte
+	size, high := float64(max(s.bytes, 1)), float64(s.tokens())
+	denseness := (min(max(float64(s.parts)/size, prose), dense) - prose) / (dense - prose)
+	return int64(math.Ceil(min((1-denseness)*size/4.5+denseness*0.9*high, high)))
+}
 
 func (s *scale) add(raw []byte) {
 	for len(raw) > 0 {
@@ -50,7 +61,7 @@ func (s *scale) add(raw []byte) {
 			continue
 		}
 		plain, rest, escape := bytes.Cut(raw, []byte{'\\'})
-		s.parts += weigh(plain)
+		s.parts, s.bytes = s.parts+weigh(plain), s.bytes+int64(len(plain))
 		if raw = rest; escape {
 			s.pending, s.unicode = 1, false
 		}

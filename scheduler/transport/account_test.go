@@ -83,7 +83,7 @@ func TestHeldPermitPaysForAnUnmeteredCall(t *testing.T) {
 	r := newRig(t, capped(spendcap.Dollar), answer(200, "{}"))
 	call := scheduler.Call{Tenant: "worker", Model: "m", Input: 7, MaxOutput: 9}
 	require.NoError(t, r.scheduler.Do(t.Context(), call, func(ctx context.Context, _ *scheduler.Permit) error {
-		return r.do(r.request(ctx, imagesURL, "{}")).err
+		return r.do(r.request(ctx, batchesURL, "{}")).err
 	}))
 	assert.Equal(t, spendcap.Usage{Input: 7, Output: 9}, r.onlyRecord().Usage)
 	assert.True(t, r.onlyRecord().Estimated)

@@ -40,7 +40,7 @@ type meteredBody struct {
 
 func (x *exchange) meter(ctx context.Context, resp *http.Response, bill account, refused *scheduler.Failure) io.ReadCloser {
 	b := &meteredBody{ctx: ctx, source: resp.Body, exchange: x, bill: bill, status: resp.StatusCode, refused: refused}
-	b.reply = wire.NewReply(resp.Header)
+	b.reply = x.newReply(resp.Header)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.unwatch = context.AfterFunc(ctx, b.abandon)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/llmsched/llmsched/internal/wire"
@@ -15,35 +14,6 @@ import (
 // unmeteredModel is the model on record for calls whose cost cannot be read, so
 // that they show in totals and never take a real model's price.
 const unmeteredModel = "unmetered"
-
-// estimate sets what a metered request may use at most.
-func (x *exchange) estimate() {
-	if !x.metered {
-		return
-	}
-	o, r := &x.transport.options, &x.request
-	x.model = cmp.Or(x.endpoint.Model, r.Model)
-	text := r.TextTokens
-	if o.tokenizer != nil {
-		if counted := o.tokenizer(o.pricedAs(x.model), string(r.Text)); counted >= 0 {
-			text = min(counted, wire.MaxTokens) + r.Framing
-		}
-		r.Text = nil // a waiting call needs no second copy of its prompt
-	}
-	x.input = min(text+times(r.Media, o.mediaTokens), wire.MaxTokens)
-	switch {
-	case x.endpoint.Kind == wire.Embedding:
-	case r.HasLimit:
-		x.maxOutput = times(r.MaxOutput, r.Choices)
-	default:
-		x.maxOutput = times(x.transport.scheduler.DefaultMaxOutput(), r.Choices)
-	}
-}
-
-// times multiplies counts, stopping at the most that a call may carry.
-func times(a, b int64) int64 {
-	return int64(math.Min(float64(a)*float64(b), wire.MaxTokens))
-}
 
 // pricedAs returns the model that a name on the wire stands for.
 func (o *options) pricedAs(name string) string { return cmp.Or(o.deployments[name], name) }
@@ -76,7 +46,7 @@ func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, er
 		x.first.Model = d.model
 	}
 	first := x.resolve(x.first)
-	call.Model, call.Route = first.Model, first.Route
+	call.Model, call.Route, call.Bill = first.Model, first.Route, x.reservation()
 	if len(x.fallbacks) > 0 && !x.shadow {
 		call.Fallbacks = make([]scheduler.Target, len(x.fallbacks))
 		for i, target := range x.fallbacks {
@@ -134,7 +104,7 @@ func (x *exchange) allowUnmetered(ctx context.Context, tenant string) error {
 	if !slices.ContainsFunc(plan.Budgets, func(b spendcap.Budget) bool { return !b.AlertOnly }) {
 		return nil
 	}
-	why := "its endpoint does not report tokens in a known form"
+	why := "its endpoint does not report its cost in a known form"
 	if x.endpoint.Kind != wire.Unmetered {
 		why = wire.ErrNotJSON.Error()
 	}

@@ -14,6 +14,7 @@ import (
 const (
 	defaultMaxBody     = 128 << 20
 	defaultMediaTokens = 4800
+	defaultLikelyMedia = 1000
 )
 
 // An Option configures a Transport. If one is given a bad value, every request
@@ -25,6 +26,10 @@ type options struct {
 	streamUsage   bool
 	tokenizer     func(model, text string) int64
 	mediaTokens   int64
+	likelyMedia   int64
+	allowance     Allowance
+	providers     map[string]string // by host
+	meters        []*Meter
 	maxBody       int64
 	isFree        func(*http.Request) bool
 	deployments   map[string]string
@@ -59,10 +64,11 @@ func Tokenizer(count func(model, text string) int64) Option {
 }
 
 // MediaTokens sets the estimate for each image, sound or file in a request. The
-// default is 4,800, about the most that the main models take for an image.
+// default reserves 4,800, about the most that the main models take for an image,
+// and charges 1,000 if the reply gives no count.
 func MediaTokens(tokens int64) Option {
 	return func(o *options) {
-		if o.mediaTokens = tokens; tokens < 0 || tokens > wire.MaxTokens {
+		if o.mediaTokens, o.likelyMedia = tokens, tokens; tokens < 0 || tokens > wire.MaxTokens {
 			o.reject("MediaTokens is %d; it must be from 0 to %d", tokens, int64(wire.MaxTokens))
 		}
 	}
@@ -83,15 +89,6 @@ func MaxBodyBytes(size int64) Option {
 // are known to be free. They need no tenant, and are neither limited nor charged.
 func FreeEndpoints(match func(*http.Request) bool) Option {
 	return func(o *options) { o.isFree = match }
-}
-
-// identify says what a request is for.
-func (o *options) identify(req *http.Request) wire.Endpoint {
-	endpoint := wire.Identify(req)
-	if endpoint.Kind != wire.Free && o.isFree != nil && o.isFree(req) {
-		endpoint.Kind = wire.Free
-	}
-	return endpoint
 }
 
 // Deployments maps names of your own, such as Azure deployments, Databricks

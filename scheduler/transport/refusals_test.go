@@ -38,7 +38,7 @@ func TestOwnRefusalsAreReportedAndCounted(t *testing.T) {
 		}
 
 		post("", chatURL, chatBody)
-		post("a", imagesURL, chatBody)
+		post("a", batchesURL, chatBody)
 		post("a", chatURL, strings.Repeat("x", 2000))
 		require.GreaterOrEqual(t, len(reasons), 3)
 		assert.Equal(t, []scheduler.Reason{scheduler.ReasonNoTenant, scheduler.ReasonUnpriced, scheduler.ReasonTooLarge}, reasons[:3])

@@ -27,8 +27,11 @@ const (
 // GetBody can give it again. A body that is too large is left ready to be sent
 // once, for shadow mode.
 func (x *exchange) readRequest() error {
-	if x.endpoint.Kind == wire.Unmetered || x.unsent == nil {
+	if x.endpoint.Kind == wire.Unmetered {
 		return nil
+	}
+	if x.unsent == nil {
+		return x.parse(nil)
 	}
 	limit := x.transport.options.maxBody
 	if x.req.ContentLength > limit {
@@ -53,8 +56,9 @@ func (x *exchange) readRequest() error {
 		return fmt.Errorf("transport: the request's ContentLength is %d, but its body has %d bytes", x.req.ContentLength, size)
 	}
 	x.releaseRequest()
-	x.request, err = wire.ParseRequest(body, x.transport.options.tokenizer != nil)
-	x.metered = err == nil
+	if err := x.parse(body); err != nil {
+		return err
+	}
 	if !getsAgain(x.req, body) {
 		x.body = body
 	} else if buf.Cap() <= maxSpareBuffer {

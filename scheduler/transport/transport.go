@@ -19,9 +19,10 @@ type Transport struct {
 	base      http.RoundTripper
 	options   options
 
-	sharedModels map[string]bool // those with several deployments
-	routesRename bool            // some route has a model of its own
-	repeats      repeats
+	sharedModels   map[string]bool   // those with several deployments
+	routesRename   bool              // some route has a model of its own
+	routeProviders map[string]string // who bills each route that has a host of its own
+	repeats        repeats
 }
 
 // New returns a transport that sends requests through base, or through
@@ -33,6 +34,9 @@ func New(s *scheduler.Scheduler, base http.RoundTripper, opts ...Option) *Transp
 	t := &Transport{scheduler: s, base: base, sharedModels: map[string]bool{}, options: options{
 		maxBody:     defaultMaxBody,
 		mediaTokens: defaultMediaTokens,
+		likelyMedia: defaultLikelyMedia,
+		allowance:   defaultAllowance,
+		providers:   map[string]string{},
 		deployments: map[string]string{},
 		fallbacks:   map[string][]scheduler.Target{},
 		routes:      map[string]*destination{},
@@ -49,6 +53,7 @@ func New(s *scheduler.Scheduler, base http.RoundTripper, opts ...Option) *Transp
 	for _, d := range t.options.routes {
 		t.routesRename = t.routesRename || d.model != ""
 	}
+	t.routeProviders = t.options.providersByRoute()
 	return t
 }
 
@@ -75,7 +80,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, errors.New("transport: the request has no URL")
 	}
-	endpoint := t.options.identify(req)
+	endpoint, meter := t.options.identify(req)
 	if endpoint.Kind == wire.Free {
 		return t.base.RoundTrip(req)
 	}
@@ -84,6 +89,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, nil
 	}
 	x := &exchange{transport: t, req: req, endpoint: endpoint, shadow: t.scheduler.Shadow(), unsent: req.Body}
+	x.billing.meter = meter
 	defer x.releaseRequest()
 	resp, err := x.run()
 	if err != nil && !x.shadow {

@@ -20,7 +20,7 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-const imagesURL = "https://provider.test/v1/images/generations"
+const batchesURL = "https://provider.test/v1/batches"
 
 func TestContextDescribesTheCall(t *testing.T) {
 	r := newRig(t, scheduler.Config{}, answer(200, usageReply))
@@ -73,7 +73,7 @@ func TestFreeEndpointsPassThrough(t *testing.T) {
 }
 
 func TestUnmeteredCallsAreNeverSilentlyFree(t *testing.T) {
-	for url, body := range map[string]string{imagesURL: `{"model":"m"}`, chatURL: `model=m`} {
+	for url, body := range map[string]string{batchesURL: `{"model":"m"}`, chatURL: `model=m`} {
 		r := newRig(t, capped(spendcap.Dollar), answer(200, "{}"))
 		err := r.do(r.request(r.ctx, url, body)).err
 		assert.ErrorIs(t, err, transport.ErrUnmetered)
@@ -113,9 +113,9 @@ func TestRequestIsUntouchedAndItsBodyClosed(t *testing.T) {
 	}{
 		"sent":              {url: chatURL, option: transport.StreamUsage()},
 		"sent elsewhere":    {url: chatURL, option: elsewhere},
-		"unmetered":         {url: imagesURL},
+		"unmetered":         {url: batchesURL},
 		"refused":           {url: chatURL, cfg: capped(0)},
-		"refused unmetered": {url: imagesURL, cfg: capped(0)},
+		"refused unmetered": {url: batchesURL, cfg: capped(0)},
 		"too large":         {url: chatURL, option: transport.MaxBodyBytes(5)},
 		"too large, shadow": {url: chatURL, option: transport.MaxBodyBytes(5), cfg: scheduler.Config{Shadow: true}},
 		"unreadable":        {url: chatURL, body: iotest.ErrReader(errors.New("disk"))},
@@ -235,7 +235,7 @@ func TestShadowModeRefusesAndChangesNothing(t *testing.T) {
 			large,
 			r.request(r.ctx, chatURL, chatBody),
 			r.request(t.Context(), chatURL, chatBody),
-			r.request(r.ctx, imagesURL, chatBody),
+			r.request(r.ctx, batchesURL, chatBody),
 			r.request(transport.WithTenant(r.ctx, strings.Repeat("x", 9999)), chatURL, chatBody),
 		} {
 			assert.Equal(t, result{status: 503, header: http.Header{}, body: "down"}, r.do(req))

@@ -61,7 +61,7 @@ func (r *rig) requireHalfCharged(outcome spendcap.Outcome) {
 	record, used := r.settled(1)[0], r.primary.Log()[0].Usage
 	assert.Equal(r, outcome, record.Outcome)
 	assert.True(r, record.Estimated)
-	assert.GreaterOrEqual(r, prompt(record.Usage), used.Input+used.CacheRead+used.CacheWrite)
+	assert.InEpsilon(r, used.Input+used.CacheRead+used.CacheWrite, prompt(record.Usage), 0.15, "the best estimate, not the high one")
 	assert.GreaterOrEqual(r, record.Usage.Output, used.Output-used.Reasoning)
 	assert.Less(r, record.Usage.Output, int64(500), "the output reserved was charged, not the output seen")
 	r.succeed(r.ctx)

@@ -1,0 +1,149 @@
+package transport
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/llmsched/llmsched/internal/rescue"
+	"github.com/llmsched/llmsched/internal/wire"
+	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// Providers says who bills the requests to hosts that the transport does not know,
+// such as a proxy in front of one provider. It maps a host, without its port, to the
+// provider's name in LiteLLM's file. "" makes a known host an unknown one.
+func Providers(byHost map[string]string) Option {
+	return func(o *options) {
+		for host, provider := range byHost {
+			if o.providers[strings.ToLower(host)] = provider; len(provider) > spendcap.MaxName {
+				o.reject("Providers[%q] has %d bytes; the limit is %d", host, len(provider), spendcap.MaxName)
+			}
+		}
+	}
+}
+
+func (o *options) providerAt(u *url.URL) string {
+	host := strings.ToLower(u.Hostname())
+	if provider, ok := o.providers[host]; ok {
+		return provider
+	}
+	return wire.ProviderAt(host)
+}
+
+func (o *options) providersByRoute() map[string]string {
+	byRoute := make(map[string]string)
+	for name, d := range o.routes {
+		if d.base != nil {
+			byRoute[name] = o.providerAt(d.base)
+		}
+	}
+	return byRoute
+}
+
+// A Meter teaches the transport what the requests to another endpoint cost. Its
+// functions must be safe for concurrent use, and must not keep or change a body.
+type Meter struct {
+	// Match picks the requests, by their method, URL and headers.
+	Match func(*http.Request) bool
+	// Reserve returns the most that a request may use: a model with tokens or other
+	// counts, or a Cost. An error fails the request unsent. If Reserve is nil, the
+	// body is read like that of a chat request.
+	Reserve func(req *http.Request, body []byte) (spendcap.Part, error)
+	// Charge returns what a successful reply used. It is given the whole body, of up
+	// to 1 MiB. After an error, or without the body, the reservation is charged as
+	// an estimate. If Charge is nil, the reply is read like that of a chat request.
+	Charge func(header http.Header, body []byte) (spendcap.Part, error)
+}
+
+const maxMeterBody = 1 << 20
+
+// MeterEndpoint adds a Meter. The first that matches a request is used, in place of
+// whatever the transport knows of its endpoint.
+func MeterEndpoint(m Meter) Option {
+	return func(o *options) {
+		if m.Match == nil {
+			o.reject("MeterEndpoint: Match is nil")
+			return
+		}
+		o.meters = append(o.meters, &m)
+	}
+}
+
+// identify says what a request is for, and which Meter reads it, if any.
+func (o *options) identify(req *http.Request) (wire.Endpoint, *Meter) {
+	for _, m := range o.meters {
+		if m.Match(req) {
+			return wire.Custom(req), m
+		}
+	}
+	endpoint := wire.Identify(req)
+	if endpoint.Kind != wire.Free && o.isFree != nil && o.isFree(req) {
+		endpoint.Kind = wire.Free
+	}
+	return endpoint, nil
+}
+
+// billing is what an exchange knows of its price, besides what the request says.
+type billing struct {
+	kind        wire.Kind
+	likelyInput int64 // the best guess, where exchange.input errs high
+	ownCall     bool  // the permit is for this request, and not one for any model that its holder shares
+
+	meter    *Meter
+	reserved *spendcap.Part // by the meter
+
+	// These are of the current attempt. An empty model is the call's.
+	provider, model string
+	deployment      bool
+}
+
+// parse reads a metered request's body.
+func (x *exchange) parse(body []byte) (err error) {
+	x.request, err = x.endpoint.ParseRequest(x.req.Header, body, x.transport.options.tokenizer != nil)
+	x.metered = err == nil
+	m := x.billing.meter
+	if m == nil || m.Reserve == nil {
+		return nil
+	}
+	part, err := checked(func() (spendcap.Part, error) { return m.Reserve(x.req, body) })
+	if x.metered = err == nil; x.metered {
+		x.billing.reserved = &part
+	} else if !x.shadow {
+		return fmt.Errorf("transport: Meter.Reserve: %w", err)
+	}
+	return nil
+}
+
+// checked calls one of a Meter's functions.
+func checked(read func() (spendcap.Part, error)) (part spendcap.Part, err error) {
+	defer rescue.AsError(&err)
+	if part, err = read(); err != nil {
+		return part, err
+	}
+	return part, (&spendcap.Bill{Parts: []spendcap.Part{part}}).Validate()
+}
+
+func (x *exchange) newReply(h http.Header) *wire.Reply {
+	reply := wire.NewReply(h)
+	if m := x.billing.meter; m != nil && m.Charge != nil {
+		reply.KeepBody(maxMeterBody)
+	}
+	return reply
+}
+
+// billTo notes whose prices apply to the attempt that is about to be sent.
+func (x *exchange) billTo(out *http.Request, permit *scheduler.Permit) {
+	o, b, name := &x.transport.options, &x.billing, x.nameFor(permit)
+	if to := o.routes[permit.Route()]; to != nil && !x.shadow {
+		name = cmp.Or(to.model, name)
+	}
+	b.provider, b.model = o.providerAt(out.URL), ""
+	b.deployment = x.endpoint.Deployment && o.deployments[name] == ""
+	if !b.ownCall && len(name) <= spendcap.MaxName {
+		b.model = o.pricedAs(name)
+	}
+}

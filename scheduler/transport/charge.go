@@ -1,0 +1,265 @@
+package transport
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/llmsched/llmsched/internal/wire"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// No request comes near these. Real counts can pass a request's own limit, through
+// reasoning or tools, so nothing less is doubted.
+const (
+	mostExtraOutput = 4_000_000 // for each choice
+	mostExtraInput  = 100_000_000
+	mostPieces      = 100_000
+	mostSound       = 1000 * 3600 * 1000 // milliseconds
+	mostCost        = 10_000 * spendcap.Dollar
+)
+
+// unbilled is the charge for a request that the provider refused.
+func (x *exchange) unbilled() charge { return charge{RequestID: wire.RequestID(x.resp.Header)} }
+
+// unanswered is the charge for a request that was sent and has no reply.
+func (x *exchange) unanswered() charge { return x.charge(wire.Result{Stream: x.request.Stream}) }
+
+// charge takes what the reply reported, and estimates the rest.
+func (x *exchange) charge(r wire.Result) charge {
+	c, b := charge{RequestID: r.RequestID}, &x.billing
+	switch {
+	case r.Error != nil && !r.HasInput && !r.HasCost && r.SeenOutput == 0 && r.Counts == nil:
+		return c // a refusal, though its status was 200
+	case !x.metered && !r.HasInput && r.SeenOutput == 0:
+		c.Unknown = true
+		return c
+	case b.meter != nil && b.meter.Charge != nil, b.reserved != nil && !r.HasInput:
+		return x.meterCharge(&r)
+	}
+
+	c.Doubt = x.disbelieve(&r)
+	var p spendcap.Part
+	if b.kind.Writes() || !x.metered {
+		p = x.usedText(&r)
+	} else {
+		p = x.usedWork(&r)
+	}
+	p.Provider, p.Model, p.Served, p.Deployment = b.provider, cmp.Or(r.Fallback, b.model), r.Model, b.deployment
+	p.Region = r.Region
+	if !r.HasInput {
+		p.Region = cmp.Or(r.Region, x.request.Region)
+	}
+	var stated bool
+	p.ServiceTier, stated = serviceTier(&x.request, &r.Terms)
+	p.Estimated = p.Estimated || !stated || r.Uncertain || c.Doubt != nil
+	if r.HasCost && wire.StatesCost(b.provider) {
+		p.Stated = new(r.Cost)
+	}
+	c.Parts = x.withPasses(p, &r)
+	return c
+}
+
+// withPasses returns the main part, and one for each other model's work.
+func (x *exchange) withPasses(main spendcap.Part, r *wire.Result) []spendcap.Part {
+	parts := []spendcap.Part{main}
+	for _, pass := range r.Passes {
+		p := spendcap.Part{Provider: main.Provider, Model: pass.Model, Region: main.Region}
+		if pass.Model == "" || pass.Model == r.Model {
+			p = main
+		}
+		p.Usage, p.Counts = spendcap.Usage(pass.Usage), pass.Counts
+		parts = append(parts, p)
+	}
+	if n := wire.CountOf(r.Counts, spendcap.Images); n > 0 && x.billing.kind.Writes() && x.request.Tools.Draws {
+		parts = append(parts, x.toolImages(main.Provider, n))
+	}
+	for i := 1; i < len(parts) && main.Stated != nil; i++ {
+		parts[i].Stated = new(spendcap.Money) // the first covers them all
+	}
+	return parts
+}
+
+// serviceTier returns the tier to pay for, and false if it is only the one asked for.
+func serviceTier(asked *wire.Request, served *wire.Terms) (tier string, stated bool) {
+	for _, t := range [...]struct{ served, asked string }{{served.Speed, asked.Speed}, {served.ServiceTier, asked.ServiceTier}} {
+		if tier = cmp.Or(t.served, t.asked, wire.Standard); tier != wire.Standard {
+			return tier, t.served != ""
+		}
+	}
+	return "", true
+}
+
+// disbelieve takes out of r the counts that no request could have, and says why.
+func (x *exchange) disbelieve(r *wire.Result) (doubt error) {
+	tooMuchInput := func(u wire.Usage) bool { return u.Input+u.CacheRead+u.CacheWrite-x.input > mostExtraInput }
+	tooMuchOutput := func(u wire.Usage) bool {
+		return u.Output-x.maxOutput > times(max(x.request.Choices, 1), mostExtraOutput)
+	}
+	note := func(format string, args ...any) {
+		doubt = errors.Join(doubt, fmt.Errorf("transport: the reply states "+format, args...))
+	}
+	if r.Garbled && !r.Final {
+		note("a count that is negative, too large or no whole number")
+	}
+	if u := r.Usage; tooMuchInput(u) {
+		note("%d input tokens, where %d were reserved", u.Input+u.CacheRead+u.CacheWrite, x.input)
+		r.Usage, r.HasInput = wire.Usage{Output: u.Output}, false
+	}
+	if tooMuchOutput(r.Usage) {
+		note("%d output tokens, where %d were reserved", r.Usage.Output, x.maxOutput)
+		r.Usage.Output, r.HasOutput, r.Final = 0, false, false
+	}
+	if absurd := func(p wire.Pass) bool { return tooMuchInput(p.Usage) || tooMuchOutput(p.Usage) }; slices.ContainsFunc(r.Passes, absurd) {
+		note("a pass with more tokens than a model can take")
+		r.Passes = slices.DeleteFunc(slices.Clone(r.Passes), absurd)
+	}
+	if i := slices.IndexFunc(r.Counts, isAbsurd); i >= 0 {
+		note("%d %s", r.Counts[i].N, r.Counts[i].Unit)
+		r.Counts = slices.DeleteFunc(slices.Clone(r.Counts), isAbsurd)
+	}
+	if r.Cost > mostCost {
+		note("a cost of %v", r.Cost)
+		r.HasCost = false
+	}
+	return doubt
+}
+
+func isAbsurd(c spendcap.Count) bool {
+	switch {
+	case c.Unit == spendcap.Milliseconds:
+		return c.N > mostSound
+	case c.Unit.IsTokens():
+		return c.N > mostExtraInput
+	}
+	return c.N > mostPieces
+}
+
+func (x *exchange) usedText(r *wire.Result) spendcap.Part {
+	asked := &x.request
+	p := spendcap.Part{Usage: spendcap.Usage(r.Usage), Estimated: true}
+	searched := x.addFees(&p, r)
+	streamed := (r.Stream || x.endpoint.Stream) && isLegible(r) && !asked.Background
+	hasInput, hasOutput := plausible(r)
+	switch {
+	case r.Final && (hasOutput || x.maxOutput == 0 && r.LeastOutput == 0):
+		p.Estimated = !hasInput
+	case streamed:
+		seen := r.SeenOutput
+		if asked.HasLimit {
+			// The limit trims a high estimate, but the server may have ignored it.
+			seen = max(min(seen, x.maxOutput), r.LeastOutput)
+		}
+		p.Usage.Output = max(p.Usage.Output, seen)
+	default:
+		// A plain or background reply is written in full, however little of it is read.
+		p.Usage.Output = max(p.Usage.Output, x.maxOutput, r.LeastOutput)
+		if asked.Tools.Search && !searched {
+			guess(&p, x.searchUnit(), 1)
+		}
+	}
+	if !hasInput {
+		if p.Usage.Input = x.input; streamed || r.Final {
+			p.Usage.Input = x.billing.likelyInput
+		}
+		if asked.Stored || asked.Tools.Hosted && (searched || !streamed) {
+			p.Usage.Input += x.transport.options.allowance.Tokens / 4 // it is meant to err high
+		}
+	}
+	if asked.HourCache && !r.HasCacheTTL {
+		guess(&p, spendcap.HourCacheWriteTokens, p.Usage.CacheWrite)
+	}
+	return p
+}
+
+// plausible says which of the reply's counts make sense beside the rest of it. Output
+// needs input, and text needs tokens, unless a guardrail wrote it.
+func plausible(r *wire.Result) (input, output bool) {
+	u, written := r.Usage, r.LeastOutput
+	if wire.CountOf(r.Counts, spendcap.OtherFees) > 0 {
+		written = 0
+	}
+	return r.HasInput && (u != wire.Usage{Output: u.Output} || u.Output+written == 0), r.HasOutput && u.Output*4 >= written
+}
+
+// addFees gives a part of text the reply's kinds of token and its fees, and reports
+// whether it searched the web.
+func (x *exchange) addFees(p *spendcap.Part, r *wire.Result) (searched bool) {
+	for _, c := range r.Counts {
+		switch c.Unit {
+		case spendcap.WebSearches:
+			c.Unit, searched = x.searchUnit(), true
+		case spendcap.LowWebSearches, spendcap.HighWebSearches:
+			searched = true
+		case spendcap.CodeSessions:
+			if c.Estimated = true; x.request.Tools.Container {
+				continue // it was paid for when it was made
+			}
+		case spendcap.Images, spendcap.Milliseconds, spendcap.Pages, spendcap.Queries:
+			continue // text is measured in tokens
+		}
+		p.Counts = append(p.Counts, c)
+	}
+	if !searched && x.alwaysSearches(x.billing.provider) {
+		p.Counts = append(p.Counts, spendcap.Count{Unit: x.searchUnit(), N: 1})
+	}
+	return searched
+}
+
+// isLegible reports whether the text seen in a stream is all that it held. One
+// that ran to its end with none is in a form that is not known.
+func isLegible(r *wire.Result) bool {
+	return !r.Unreadable && (!r.Ended || r.SeenOutput > 0 || r.Error != nil)
+}
+
+// usedWork replaces the guesses about a request that is not for text with what the reply reported.
+func (x *exchange) usedWork(r *wire.Result) spendcap.Part {
+	p, kind := x.work(x.billing.likelyInput, true), x.billing.kind
+	if r.HasInput && r.Final {
+		p.Usage, p.Estimated = spendcap.Usage(r.Usage), false
+		// A reply that does not split its tokens has only the endpoint's own kind.
+		p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return c.Unit.IsTokens() })
+		switch kind {
+		case wire.Image:
+			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.ImageOutputTokens, N: p.Usage.Output})
+		case wire.Speech:
+			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.AudioOutputTokens, N: p.Usage.Output})
+		case wire.Transcription:
+			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.AudioInputTokens, N: p.Usage.Input})
+		default:
+		}
+	}
+	for _, c := range r.Counts {
+		switch {
+		case c.Unit == spendcap.Images && kind == wire.Image:
+			p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return c.Unit == spendcap.Images || c.Unit == spendcap.Pixels })
+			x.addImages(&p, c, "standard")
+			continue
+		case c.Unit == spendcap.Pages:
+			c.Unit = x.pageUnit()
+		}
+		p.Counts = append(slices.DeleteFunc(p.Counts, func(have spendcap.Count) bool { return have.Unit == c.Unit }), c)
+	}
+	return p
+}
+
+// meterCharge asks a Meter what the reply used, or else estimates it.
+func (x *exchange) meterCharge(r *wire.Result) charge {
+	c, b := charge{RequestID: r.RequestID}, &x.billing
+	p := spendcap.Part{Usage: spendcap.Usage{Input: b.likelyInput, Output: x.maxOutput}}
+	if b.reserved != nil {
+		p = *b.reserved
+	}
+	p.Model, p.Estimated = "", true
+	if r.Body != nil {
+		if used, err := checked(func() (spendcap.Part, error) { return b.meter.Charge(x.resp.Header, r.Body) }); err == nil {
+			p = used
+		} else {
+			c.Doubt = fmt.Errorf("transport: Meter.Charge: %w", err)
+		}
+	}
+	p.Provider, p.Model = cmp.Or(p.Provider, b.provider), cmp.Or(p.Model, b.model)
+	c.Parts = []spendcap.Part{p}
+	return c
+}
