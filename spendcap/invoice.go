@@ -245,7 +245,7 @@ func (inv *invoice) addCount(t *tariff, on terms, c Count) {
 	price, sure := t.rate(c.Unit, on)
 	item := Item{Unit: c.Unit, Count: c.N, Rate: price, Per: c.Unit.info().per, Estimated: sure != known}
 	if t.name != inv.pricedAs {
-		item.PricedAs = t.name
+		item.PricedAs = cleanText(t.name)
 	}
 	inv.estimated = inv.estimated || c.Estimated || item.Estimated
 	inv.add(item)

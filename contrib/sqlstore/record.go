@@ -20,17 +20,21 @@ var usageColumns = []column{
 	{"cost", integers}, {"estimated", booleans}, {"unpriced", booleans}, {"provisional", booleans},
 	{"wait_ns", integers}, {"duration_ns", integers}, {"outcome", texts},
 	{"shared", documents}, {"tags", documents}, {"note", texts},
+	{"request_id", texts}, {"priced_as", texts}, {"service_tier", texts}, {"items", documents},
 }
 
-const noShared, noTags = "[]", "{}"
+const noShared, noTags, noItems = "[]", "{}", "[]"
 
 func usageRow(r *spendcap.Record) []any {
-	shared, tags := noShared, noTags
+	shared, tags, items := noShared, noTags, noItems
 	if len(r.Shared) > 0 {
 		shared = jsonText(r.Shared)
 	}
 	if len(r.Tags) > 0 {
 		tags = jsonText(r.Tags)
+	}
+	if len(r.Items) > 0 {
+		items = jsonText(r.Items)
 	}
 	return []any{
 		r.ID, r.Time.UTC().Format(timeLayout), r.Date.String(),
@@ -40,11 +44,12 @@ func usageRow(r *spendcap.Record) []any {
 		int64(r.Cost), r.Estimated, r.Unpriced, r.Provisional,
 		int64(r.Wait), int64(r.Duration), string(r.Outcome),
 		shared, tags, r.Note,
+		r.RequestID, r.PricedAs, r.ServiceTier, items,
 	}
 }
 
 func scanRecord(row scanner) (r spendcap.Record, err error) {
-	var shared, tags string
+	var shared, tags, items string
 	err = row.Scan(
 		&r.ID, (*timeColumn)(&r.Time), (*dateColumn)(&r.Date),
 		&r.Tenant, &r.Model, &r.Route, &r.Batch,
@@ -53,6 +58,7 @@ func scanRecord(row scanner) (r spendcap.Record, err error) {
 		(*int64)(&r.Cost), &r.Estimated, &r.Unpriced, &r.Provisional,
 		(*int64)(&r.Wait), (*int64)(&r.Duration), (*string)(&r.Outcome),
 		&shared, &tags, &r.Note,
+		&r.RequestID, &r.PricedAs, &r.ServiceTier, &items,
 	)
 	if err == nil && shared != noShared {
 		err = json.Unmarshal([]byte(shared), &r.Shared)
@@ -60,10 +66,13 @@ func scanRecord(row scanner) (r spendcap.Record, err error) {
 	if err == nil && tags != noTags {
 		err = json.Unmarshal([]byte(tags), &r.Tags)
 	}
+	if err == nil && items != noItems {
+		err = json.Unmarshal([]byte(items), &r.Items)
+	}
 	return r, err
 }
 
-func jsonText[T []string | map[string]string | []claim](value T) string {
+func jsonText[T []string | map[string]string | []claim | []spendcap.Item](value T) string {
 	text, _ := json.Marshal(value) // cannot fail for these types
 	return string(text)
 }

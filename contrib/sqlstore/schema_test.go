@@ -90,6 +90,61 @@ func TestVersion1StillOpensAndMeansTheSame(t *testing.T) {
 	})
 }
 
+func TestRecordKeepsItsItems(t *testing.T) {
+	forBoth(t, func(t *testing.T, p place) {
+		store, _ := openSample(t, p)
+		r := sampleRecords[0]
+		r.ID, r.Time, r.Date, r.RequestID, r.PricedAs, r.ServiceTier = "new", noon, today, `req "1"`, "azure/large", "flex"
+		r.Items = []spendcap.Item{{Unit: spendcap.WebSearches, Count: 1<<53 + 1, Rate: 1<<53 + 3, Per: 1, PricedAs: "other", Estimated: true}}
+		require.NoError(t, settle(t.Context(), store, spendcap.Entry{Record: r}))
+		assert.Equal(t, append(slices.Clone(sampleRecords), r), records(t, store))
+	})
+}
+
+// The first release checks the version in every transaction, and names its own columns.
+func TestFirstReleaseCanStillWrite(t *testing.T) {
+	const columns = `admitted_at, date, tenant, model, route, batch, input_tokens, cache_read_tokens, cache_write_tokens, output_tokens,
+		input_rate, cache_read_rate, cache_write_rate, output_rate, cost, estimated, unpriced, provisional, wait_ns, duration_ns, outcome, shared, tags, note`
+	forBoth(t, func(t *testing.T, p place) {
+		store, _ := openSample(t, p)
+		db := p.console(t)
+		assert.Equal(t, []string{"1"}, table(t, db, "SELECT * FROM llmsched_schema"))
+		execute(t, db, "INSERT INTO llmsched_usage (id, "+columns+") SELECT 'call-0', "+columns+" FROM llmsched_usage WHERE id = 'call-1'")
+		want := sampleRecords[0]
+		want.ID = "call-0"
+		assert.Equal(t, want, records(t, store)[0])
+
+		execute(t, db, "UPDATE llmsched_revision SET revision = 99")
+		assert.Equal(t, want, records(t, p.open(t))[0], "a later revision is no obstacle")
+	})
+}
+
+func TestMigrationWaitsOutAReportWithoutBlockingWriters(t *testing.T) {
+	p := newSchema(t)
+	dump, err := os.ReadFile("testdata/postgres-1.sql")
+	require.NoError(t, err)
+	db := p.console(t)
+	execute(t, db, strings.ReplaceAll(string(dump), " public.", " "))
+	report, err := p.console(t).BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	_, err = report.ExecContext(t.Context(), "SELECT count(*) FROM llmsched_usage")
+	require.NoError(t, err)
+
+	var opening sync.WaitGroup
+	opening.Go(func() {
+		if store, err := p.tryOpen(t.Context()); assert.NoError(t, err) {
+			assert.NoError(t, store.Close())
+		}
+	})
+	require.Eventually(t, func() bool {
+		return len(table(t, db, "SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'llmsched_usage'::regclass")) > 0
+	}, patience, 5*time.Millisecond)
+	execute(t, db, "UPDATE llmsched_usage SET note = note")
+	require.NoError(t, report.Rollback())
+	opening.Wait()
+	assert.Equal(t, []string{"1"}, table(t, db, "SELECT revision FROM llmsched_revision"))
+}
+
 func TestDocumentedSQL(t *testing.T) {
 	page, err := os.ReadFile("../../docs/usage-table.md")
 	require.NoError(t, err)

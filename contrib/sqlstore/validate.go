@@ -43,8 +43,12 @@ func validateEntry(e *spendcap.Entry) error {
 		validateText("Record.Model", r.Model), validateText("Record.Route", r.Route),
 		validateText("Record.Outcome", string(r.Outcome)), validateText("Record.Note", r.Note),
 		validateDate("Record.Date", r.Date), validateDate("Record.Time", spendcap.DateOf(r.Time.UTC())),
-		validateText("Claimant", e.Claimant),
+		validateText("Claimant", e.Claimant), validateText("Record.RequestID", r.RequestID),
+		validateText("Record.PricedAs", r.PricedAs), validateText("Record.ServiceTier", r.ServiceTier),
 	)
+	for _, item := range r.Items {
+		err = cmp.Or(err, validateText("Record.Items", string(item.Unit)), validateText("Record.Items", item.PricedAs))
+	}
 	for _, shared := range r.Shared {
 		err = cmp.Or(err, validateText("Record.Shared", shared))
 	}
