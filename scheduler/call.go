@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llmsched/llmsched/internal/route"
 	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/spendcap"
 )
@@ -71,10 +72,16 @@ type Call struct {
 	// Route names the quota to use. Empty means the tenant's Plan.Route or,
 	// failing that, the model's route.
 	Route string
-	// Fallbacks, at most 8, are tried in order when a route's breaker is open,
-	// it is out of credit or paused beyond the deadline, or all attempts on it
-	// have failed. Permit.Model and Permit.Route say which one to call.
+	// Fallbacks, at most 8, are tried in order when a route is down, silent, out of
+	// credit or too busy to meet the deadline, or all attempts on it have failed.
+	// Permit.Model and Permit.Route say which one to call.
 	Fallbacks []Target
+	// Affinity keeps a tenant's calls that have the same value on one member of a
+	// pool, while it has room, so that they find their prompt in its cache.
+	Affinity string
+	// Stateful says that the call refers to something that the provider keeps, such
+	// as a file. It runs on a pool's first member, and has no fallback.
+	Stateful bool
 
 	// Tags are copied to the call's usage record.
 	Tags map[string]string
@@ -127,4 +134,18 @@ func invalidCall(problem string) error { return fmt.Errorf("%w: Call.%s", ErrInv
 
 func nameTooLong(field, name string) error {
 	return invalidCall(fmt.Sprintf("%s is %d bytes long; the limit is %d", field, len(name), maxNameBytes))
+}
+
+// tier returns the service tier that the call's Bill asks for.
+func (c *Call) tier() route.Tier {
+	if c.Bill == nil || len(c.Bill.Parts) == 0 {
+		return route.Standard
+	}
+	switch part := &c.Bill.Parts[0]; {
+	case part.ServiceTier == spendcap.FlexTier:
+		return route.Flex
+	case part.ServiceTier == spendcap.FastTier && part.Provider != "openai": // OpenAI's shares the standard limits
+		return route.Fast
+	}
+	return route.Standard
 }

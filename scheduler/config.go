@@ -87,7 +87,7 @@ type Config struct {
 	MaxQueuedTotal int
 }
 
-// Route configures one provider quota.
+// Route configures one provider quota, or a pool of them.
 type Route struct {
 	// Models share this route's quota.
 	Models []string
@@ -102,6 +102,27 @@ type Route struct {
 	// FreeCacheReads says that the provider does not count cache reads against
 	// this quota.
 	FreeCacheReads bool
+
+	// Members, at most 64, make the route a pool: one fair queue in front of several
+	// quotas. A call's member is chosen when its turn comes. A pool has no Limits or
+	// MaxInFlight; its other settings apply to the members that leave them unset.
+	Members []Member
+	// StallTimeout gives up an attempt that shows no output for this long, and the
+	// call goes elsewhere, once. Output is Permit.Observe of a success, Report or
+	// Add; in the transport only streams stall. Zero means never.
+	StallTimeout time.Duration
+}
+
+// Member is one quota in a pool.
+type Member struct {
+	// Route is a route like any other, with its own limits and breaker, and need not
+	// be listed. It is not a pool, and is in one pool only. A call that names it waits
+	// in the pool's queue and runs on this member.
+	Route string
+	// Model is the model to call there. Empty means the call's own.
+	Model string
+	// Rank orders the members: a lower rank is filled first.
+	Rank int
 }
 
 // Retry is the policy for rate limits and outages. No other failure is retried.

@@ -65,19 +65,22 @@ func (s *Scheduler) ResetTenantBreaker(tenant string) {
 	s.tenants.ResetBreaker(tenant)
 }
 
-// ResetProviderBreaker closes the route's breaker, as after an outage or a
-// top-up of credit.
+// ResetProviderBreaker closes the route's breaker for all tenants, as after an outage
+// or a top-up of credit. On a pool it closes every member's.
 func (s *Scheduler) ResetProviderBreaker(route string) {
 	now := s.timer.CatchUp()
 	if r := s.routes.Get(route); r != nil {
 		news := r.ResetBreaker(now)
 		r.Serve(now)
-		s.emitNews(context.Background(), r, news)
+		for _, news := range news {
+			s.emitNews(context.Background(), news)
+		}
 	}
 }
 
 // SetRoute adds a route or replaces its configuration, at once. What the route
-// has learned is kept, and so are the jobs that wait on it.
+// has learned is kept, and so are the jobs that wait on it. A member that
+// leaves a pool finishes its calls, and is an ordinary route again.
 func (s *Scheduler) SetRoute(name string, config Route) error {
 	if err := s.setRoute(name, config); err != nil {
 		return fmt.Errorf("scheduler: route %q: %w", name, err)
@@ -89,11 +92,32 @@ func (s *Scheduler) setRoute(name string, config Route) error {
 	if name == "" || len(name) > maxNameBytes {
 		return fmt.Errorf("the name must be 1 to %d bytes long", maxNameBytes)
 	}
+	if config.StallTimeout < 0 {
+		return fmt.Errorf("Route.StallTimeout is negative (%v)", config.StallTimeout)
+	}
+	settings := route.Settings{
+		Models: config.Models, Dedicated: config.Dedicated, Limits: config.Limits, MaxInFlight: config.MaxInFlight,
+		Reserve: config.Reserve, FreeCacheReads: config.FreeCacheReads, StallTimeout: config.StallTimeout,
+	}
+	if config.Members != nil {
+		settings.Members = make([]route.Member, len(config.Members))
+	}
+	for i, m := range config.Members {
+		if m.Route == "" || max(len(m.Route), len(m.Model)) > maxNameBytes {
+			return fmt.Errorf("Route.Members[%d] needs a Route of 1 to %d bytes, and a Model of no more", i, maxNameBytes)
+		}
+		settings.Members[i] = route.Member(m)
+	}
 	now := s.timer.CatchUp()
-	r, err := s.routes.Set(name, route.Settings(config))
-	r.Serve(now)
+	changed, err := s.routes.Set(name, settings)
+	for _, r := range changed {
+		r.Serve(now)
+	}
 	return err
 }
+
+// Configured reports whether Config.Routes or SetRoute has named this route or model.
+func (s *Scheduler) Configured(name string) bool { return s.routes.Configured(name) }
 
 // SetReserve changes Config.Reserve, at once.
 func (s *Scheduler) SetReserve(reserve float64) error {

@@ -21,20 +21,21 @@ const (
 	EventDelayed                              // a tenant's batch work is parked: Reason, RetryAfter, Err
 	EventStarted                              // a permit was given: Wait
 	EventFinished                             // a permit was settled: Wait, Duration, Usage, Estimated, Cost, Status, and on failure Err and Class
-	EventTimedOut                             // a permit outlived the timeout; EventFinished may still follow: Wait, Duration
+	EventTimedOut                             // a permit outlived the timeout, or stalled and its call moved; EventFinished may still follow: Wait, Duration
 	EventCancelled                            // the caller gave up a waiting call or an unused permit: Wait
 	EventRefused                              // a call was refused, expired or given back: Reason, RetryAfter, Wait, Err
 	EventRetrying                             // another attempt will follow: Class, RetryAfter
 	EventRerouted                             // a call moved to the fallback in Model and Route
-	EventRoutePaused                          // a route's pause began or grew: RetryAfter
+	EventRoutePaused                          // a route's pause began or grew: RetryAfter, and Tenant if it binds that one alone
 	EventTenantBreaker                        // Breaker
-	EventProviderBreaker                      // Breaker
+	EventProviderBreaker                      // Breaker, and Tenant if no other has been seen to fail or succeed
 	EventBudgetAlert                          // Alert
 	EventPlanFailed                           // Err
 	EventStoreFailed                          // Err
 	EventTenantPaused                         // by PauseTenant
 	EventTenantResumed                        // by ResumeTenant
 	EventUsageDoubted                         // a count was not believed, so an estimate is charged: Err
+	EventHeldBack                             // one tenant's breaker on one route, where others are succeeding: Breaker
 )
 
 // String returns a name in snake case, fit for a metric label.
@@ -42,7 +43,7 @@ func (k EventKind) String() string {
 	return nameOf([]string{
 		"none", "queued", "delayed", "started", "finished", "timed_out", "cancelled", "refused", "retrying", "rerouted",
 		"route_paused", "tenant_breaker", "provider_breaker", "budget_alert", "plan_failed", "store_failed",
-		"tenant_paused", "tenant_resumed", "usage_doubted",
+		"tenant_paused", "tenant_resumed", "usage_doubted", "held_back",
 	}, k)
 }
 
@@ -54,7 +55,9 @@ type Event struct {
 	Shadow bool
 
 	Tenant, Model, Route string
-	Priority             Priority
+	// Pool is set if Route is the member of one. A call that waits names the pool as its Route.
+	Pool     string
+	Priority Priority
 	// Attempt counts the call's permits so far, on all routes.
 	Attempt int
 	// Estimate is what the call reserves.

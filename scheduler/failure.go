@@ -46,22 +46,23 @@ type Class uint8
 
 const (
 	// ClassUnknown is not retried. It counts against the tenant's breaker, unless
-	// other tenants on the route are failing too.
+	// another tenant on the route fails alike and nobody succeeds.
 	ClassUnknown Class = iota
 	// ClassRateLimit is retried, and counts against nobody.
 	ClassRateLimit
-	// ClassBilling is a spent account or a long quota. The route is out of credit
-	// until a probe succeeds, and the call moves to its fallback.
+	// ClassBilling is a spent account or a long quota, and the call moves. The route is
+	// out of credit until a probe succeeds: for that tenant, and for all once a second draws it.
 	ClassBilling
 	// ClassTooLarge moves to the fallback, and counts against the tenant.
 	ClassTooLarge
-	// ClassOutage is retried. Once all attempts are spent it counts against the
-	// provider's breaker, and the call moves to its fallback.
+	// ClassOutage is retried, and then the call moves. Three failed calls hold their
+	// tenant back on that route, and all tenants if they are not one tenant's alone.
 	ClassOutage
-	// ClassCredentials is a rejected key, which is the route's fault. It counts as
-	// an outage does, but is not retried.
+	// ClassCredentials is a rejected key. It counts as an outage does,
+	// but is not retried.
 	ClassCredentials
 	// ClassCaller is a bad request. It is not retried, and counts against the tenant.
+	// One for a model that the route lacks is treated as a rejected key is.
 	ClassCaller
 	// ClassCancelled is the caller's own cancellation or deadline, or a Refusal.
 	// It is not retried, and counts against nobody.
@@ -73,8 +74,8 @@ func (c Class) String() string {
 	return nameOf([]string{"unknown", "rate_limit", "billing", "too_large", "outage", "credentials", "caller", "cancelled"}, c)
 }
 
-// Classify is the default classifier. It goes by the *Failure in err, if there
-// is one, and otherwise knows network and context errors.
+// Classify is the default classifier. It goes by the *Failure in err or the status
+// in an SDK's error, if there is one, and otherwise knows network and context errors.
 //
 // A Failure is classed by its code, then by its status. The message is read only
 // where a provider gives two kinds of failure the same code and status.
@@ -84,6 +85,9 @@ func Classify(err error) Class {
 	}
 	if _, ok := errors.AsType[*Refusal](err); ok {
 		return ClassCancelled
+	}
+	if reply, _, ok := failure.InError(err); ok {
+		return Class(reply.Class())
 	}
 	return Class(failure.OfError(err))
 }

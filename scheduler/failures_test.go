@@ -45,13 +45,13 @@ func TestOneTenantCannotTripEveryone(t *testing.T) {
 func TestOutageBlamesNoTenant(t *testing.T) {
 	for _, failure := range []error{errOutage, &scheduler.Failure{Status: 401}} {
 		r := onMock(t, scheduler.Config{TenantBreaker: breaker.TenantConfig{MinCalls: 1}})
-		for range 3 {
-			r.fail(call("a"), failure)
+		for _, tenant := range []string{"a", "a", "c"} {
+			r.fail(call(tenant), failure)
 		}
-		for range 2 {
+		for _, prober := range []string{"a", "c"} {
 			assert.Equal(t, 30*time.Second, r.refused(call("b"), scheduler.ErrProviderBreaker).RetryAfter)
 			r.mock.Add(30 * time.Second)
-			r.fail(call("a"), failure)
+			r.fail(call(prober), failure)
 		}
 		assert.Empty(t, r.heard(scheduler.EventTenantBreaker))
 		r.complete(scheduler.Call{Tenant: "a", Model: "spare"})
@@ -199,6 +199,8 @@ func TestBillingErrorStopsTheRouteUntilAProbeSucceeds(t *testing.T) {
 	p.ObserveFailure(*errBilling)
 	p.Observe(429, nil)
 	require.NoError(t, p.Done(errors.New("an SDK's error")))
+	r.refused(call("a"), scheduler.ErrOutOfCredit)
+	r.fail(call("c"), errBilling)
 	r.refused(call("b"), scheduler.ErrOutOfCredit)
 	assert.Empty(t, r.heard(scheduler.EventRoutePaused))
 

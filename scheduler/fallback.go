@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,25 +11,27 @@ import (
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
-// targetCount returns the number of places that the job may go, its own included.
-func (j *job) targetCount() int32 {
-	if j.rare == nil {
-		return 1
+// targets returns the places that the job may go, its own first.
+func (j *job) targets() []Target {
+	if j.rare != nil && j.rare.targets != nil {
+		return j.rare.targets
 	}
-	return int32(max(len(j.rare.targets), 1))
+	return []Target{{Model: j.model}}
 }
 
+func (j *job) targetCount() int32 { return int32(len(j.targets())) }
+
 // steer points the job at the route for its next attempt.
-func (j *job) steer(ctx context.Context, now timeline.Instant) error {
-	choice, r, err := j.chooseRoute(now)
+func (j *job) steer(ctx context.Context, pressed bool, now timeline.Instant) error {
+	c, err := j.chooseRoute(pressed, now)
 	if err != nil {
 		return err
 	}
-	moved := choice.index != j.target
+	moved := c.index != j.target
 	j.mu.Lock()
-	j.target, j.model, j.route = choice.index, choice.Model, r
+	j.target, j.model, j.route = c.index, c.Model, c.route
 	j.mu.Unlock()
-	j.entry.Movable = j.targetCount()-j.spent > 1
+	j.entry.Movable, j.entry.Hurried = j.targetCount()-j.spent > 1, j.deadlineKind == deadlineContext
 	if moved {
 		j.attempts = 0
 		j.emit(ctx, Event{Kind: EventRerouted})
@@ -36,55 +39,75 @@ func (j *job) steer(ctx context.Context, now timeline.Instant) error {
 	return nil
 }
 
-// reroute begins the attempt anew for a job that has left a route that is no use.
-func reroute(ctx context.Context, j *job) (*Permit, error) {
-	if j.pending != nil {
-		j.pending.hold.Abandon(ctx, true) // it is at the price of the old target
+// reroute returns the step that begins the attempt anew, for a job that has left a
+// queue that is no use.
+func reroute(pressed bool) step {
+	return func(ctx context.Context, j *job) (*Permit, error) {
+		if j.pending != nil {
+			j.pending.hold.Abandon(ctx, true) // it is at the price of the old target
+		}
+		return j.try(ctx, pressed, j.s.timer.Now())
 	}
-	return j.try(ctx, j.s.timer.Now())
+}
+
+// reprieve gives a job that has met its deadline a moment more, if another of its
+// targets has room.
+func (j *job) reprieve(now timeline.Instant) bool {
+	if !j.entry.Movable || j.deadlineKind == deadlineContext || j.troubles().reprieves >= j.targetCount() {
+		return false
+	}
+	if c, _ := j.chooseRoute(true, now); !c.ready || c.route == j.route {
+		return false
+	}
+	j.changeTrouble(func(t *trouble) { t.reprieves, j.entry.Deadline = t.reprieves+1, now.Add(retryHint) })
+	return true
 }
 
 type choice struct {
 	Target
 	index int32
+	route *route.Route
+	ready bool // it has room now
 }
 
 // chooseRoute returns the first target that the job can use now or soon, or else
-// the first that it can wait for, or else the most hopeful refusal. Any goroutine may ask.
-func (j *job) chooseRoute(now timeline.Instant) (choice, *route.Route, error) {
+// the first that it can wait for, or else the most hopeful refusal. A job that is
+// pressed for time prefers any that has room now. Any goroutine may ask.
+func (j *job) chooseRoute(pressed bool, now timeline.Instant) (choice, error) {
 	j.mu.Lock()
-	targets, spent, left := []Target{{Model: j.model}}, j.spent, j.left(now)
-	if j.rare != nil && j.rare.targets != nil {
-		targets = j.rare.targets
-	}
+	targets, spent, left, ask := j.targets(), j.spent, j.left(now), j.ask()
 	j.mu.Unlock()
 	// The route is asked in a moment anyway. It is asked first only to spare a store.
 	noChoice := int(spent) == len(targets)-1 && !j.IsBatch() && !j.s.tenants.HasStore()
 
-	var waitFor choice
-	var waitOn, closest *route.Route
+	var hope, waitFor choice
+	var closest *route.Route
 	var least route.Obstacle
 	for i := spent; int(i) < len(targets); i++ {
-		c := choice{targets[i], i}
-		r, err := j.findRoute(c, now)
-		if err != nil || noChoice {
-			return c, r, err
+		c := choice{Target: targets[i], index: i}
+		var err error
+		if c.route, err = j.findRoute(c, now); err != nil && hope.route != nil {
+			continue
+		} else if err != nil || noChoice {
+			return c, err
 		}
-		switch o := r.Obstacle(j.entry.Call, now); {
-		case !o.Repels(left):
-			return c, r, nil
-		case !j.isDefeatedBy(o, left):
-			if waitOn == nil {
-				waitFor, waitOn = c, r
-			}
-		case closest == nil || o.Sooner(least):
-			closest, least = r, o
+		ask.Route = c.route
+		p := ask.Prospect(now)
+		switch c.ready = p.Ready; {
+		case p.Ready || hope.route == nil && !pressed && !p.Threatens(left):
+			return c, nil
+		case !p.Repels(left):
+			hope = cmp.Or(hope, c)
+		case !j.isDefeatedBy(p.Obstacle, left):
+			waitFor = cmp.Or(waitFor, c)
+		case closest == nil || p.Sooner(least):
+			closest, least = c.route, p.Obstacle
 		}
 	}
-	if waitOn == nil {
-		return choice{}, nil, j.refusalBy(closest, least)
+	if c := cmp.Or(hope, waitFor); c.route != nil {
+		return c, nil
 	}
-	return waitFor, waitOn, nil
+	return choice{}, j.refusalBy(closest, least)
 }
 
 func (j *job) isDefeatedBy(o route.Obstacle, left time.Duration) bool {

@@ -161,11 +161,18 @@ func requireRefusal(t *testing.T, err, sentinel error) scheduler.Refusal {
 	return *refusal
 }
 
+// pause pauses the route for everyone, which takes a second tenant if it is for long.
 func (r *rig) pause(seconds int) {
 	r.t.Helper()
-	p := r.acquire(call("unlucky"))
-	p.Observe(http.StatusTooManyRequests, retryAfter(seconds))
-	require.NoError(r.t, p.Done(&scheduler.Failure{Status: http.StatusTooManyRequests}))
+	tenants := []string{"unlucky"}
+	if seconds > 60 {
+		tenants = append(tenants, "witness")
+	}
+	for _, tenant := range tenants {
+		p := r.acquire(call(tenant))
+		p.Observe(http.StatusTooManyRequests, retryAfter(seconds))
+		require.NoError(r.t, p.Done(&scheduler.Failure{Status: http.StatusTooManyRequests}))
+	}
 }
 
 func (r *rig) spent(tenant string) spendcap.Money {

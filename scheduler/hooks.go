@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/llmsched/llmsched/breaker"
@@ -76,32 +77,53 @@ func (j *job) emit(via context.Context, e Event) {
 		return
 	}
 	j.mu.Lock()
-	e.Tenant, e.Model, e.Attempt = j.tenant.Name(), j.model, int(j.permits)
-	if e.Route == "" {
-		e.Route = j.route.Name()
-	}
+	e.Tenant, e.Model, e.Attempt = j.tenant.Name(), cmp.Or(e.Model, j.model), cmp.Or(e.Attempt, int(j.permits))
+	e.Route = cmp.Or(e.Route, j.route.Name())
 	j.mu.Unlock()
 	e.Priority, e.Estimate = j.priority(), j.estimate()
 	j.s.emitWith(via, j.ctx, e)
 }
 
-// announce reports what has changed on a route, and shares a pause that it has found.
-func (s *Scheduler) announce(via context.Context, r *route.Route, news route.News) {
-	if news.PausedFor > 0 {
-		s.sharePause(r.Name(), news.PausedFor)
+// emit reports an event about an attempt that has a seat.
+func (a *attempt) emit(via context.Context, e Event) {
+	if r := a.seat.Route(); a.job.s.cfg.OnEvent != nil {
+		e.Route, e.Pool, e.Model, e.Attempt = r.Name(), r.Pool().Name(), a.model, a.number
+		a.job.emit(via, e)
 	}
-	s.emitNews(via, r, news)
 }
 
-func (s *Scheduler) emitNews(via context.Context, r *route.Route, news route.News) {
-	if s.cfg.OnEvent == nil {
+func (a *attempt) emitFinished(via context.Context, r *spendcap.Result, cost spendcap.Money, status int16, v *verdict) {
+	if a.job.s.cfg.OnEvent != nil {
+		a.emit(via, Event{
+			Kind: EventFinished, Wait: r.Wait, Duration: r.Duration, Usage: r.Usage, Estimated: r.Estimated,
+			Cost: cost, Status: int(status), Class: v.class, Err: v.err,
+		})
+	}
+}
+
+// announce reports what has changed on a route, and shares a pause that binds everyone.
+func (s *Scheduler) announce(via context.Context, news route.News) {
+	if news.PausedFor > 0 && news.Tenant == "" {
+		s.sharePause(news.Route.Name(), news.PausedFor)
+	}
+	s.emitNews(via, news)
+}
+
+func (s *Scheduler) emitNews(via context.Context, news route.News) {
+	if news.Route == nil || s.cfg.OnEvent == nil {
 		return
 	}
-	if news.BreakerChanged {
-		s.emitWith(via, context.Background(), Event{Kind: EventProviderBreaker, Route: r.Name(), Breaker: news.Breaker})
+	emit := func(e Event) {
+		e.Tenant, e.Route, e.Pool = news.Tenant, news.Route.Name(), news.Route.Pool().Name()
+		s.emitWith(via, context.Background(), e)
+	}
+	if news.OthersWell {
+		emit(Event{Kind: EventHeldBack, Breaker: news.Breaker})
+	} else if news.BreakerChanged {
+		emit(Event{Kind: EventProviderBreaker, Breaker: news.Breaker})
 	}
 	if news.PausedFor > 0 {
-		s.emitWith(via, context.Background(), Event{Kind: EventRoutePaused, Route: r.Name(), RetryAfter: news.PausedFor})
+		emit(Event{Kind: EventRoutePaused, RetryAfter: news.PausedFor})
 	}
 }
 

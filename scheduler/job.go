@@ -86,12 +86,42 @@ type rareFields struct {
 	tags    map[string]string
 	bill    *spendcap.Bill
 	targets []Target // the call's own, then its fallbacks
-	backoff *backoff // while the job waits to be retried
+	past    *trouble
+}
+
+// trouble is what a job keeps once something has gone wrong.
+type trouble struct {
+	backoff   *backoff       // while the job waits to be retried
+	failed    []route.Failed // the members of pools that have failed it
+	hops      int32          // attempts that went straight on to another member
+	reprieves int32          // times that it left for a fallback at its deadline
+	abandoned *abandoned
+}
+
+// troubles returns a copy, to the goroutine that has the job or under its lock.
+func (j *job) troubles() trouble {
+	if j.rare == nil || j.rare.past == nil {
+		return trouble{}
+	}
+	return *j.rare.past
+}
+
+func (j *job) changeTrouble(change func(*trouble)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.rare == nil {
+		j.rare = new(rareFields)
+	}
+	if j.rare.past == nil {
+		j.rare.past = new(trouble)
+	}
+	change(j.rare.past)
 }
 
 // describe copies what the job needs of a valid call.
 func (j *job) describe(call *Call) {
 	j.model, j.entry.Waiter, j.entry.Input = call.Model, j, call.Input
+	j.entry.Tier, j.entry.Stateful, j.entry.Affinity = call.tier(), call.Stateful, route.Affinity(call.Tenant, call.Affinity)
 	if call.Priority == Batch {
 		j.entry.Priority = throttle.Batch
 	}
@@ -134,6 +164,7 @@ func (j *job) estimate() spendcap.Usage {
 
 func (j *job) claim(now timeline.Instant) tenant.Claim {
 	c := tenant.Claim{Model: j.model, Route: j.route.Name(), Estimate: j.estimate(), Batch: j.IsBatch(), Retry: j.permits > 0}
+	c.Targets = j.targetsToPrice()
 	if j.rare != nil {
 		c.Tags, c.Bill = j.rare.tags, j.rare.bill
 	}
@@ -141,6 +172,31 @@ func (j *job) claim(now timeline.Instant) tenant.Claim {
 		c.Wait = j.left(now)
 	}
 	return c
+}
+
+func (j *job) bill() *spendcap.Bill {
+	if j.rare == nil {
+		return nil
+	}
+	return j.rare.bill
+}
+
+// targetsToPrice returns the members of a pool that the job may run on.
+func (j *job) targetsToPrice() []spendcap.Target {
+	r := j.route
+	if r == nil { // a batch job is checked before it has a route
+		r, _ = j.findRoute(choice{Target: j.targets()[0]}, j.since) // an error comes again in a moment
+	}
+	targets := r.Targets()
+	if j.entry.Stateful && len(targets) > 1 {
+		return targets[:1]
+	}
+	return targets
+}
+
+// ask is Ask for the goroutine that has the job.
+func (j *job) ask() route.Ask {
+	return route.Ask{Call: j.entry.Call, Route: j.route, Tenant: j.tenant.Name(), Deadline: j.entry.Deadline, Failed: j.troubles().failed}
 }
 
 // prepare returns the attempt that has yet to start.

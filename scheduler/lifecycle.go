@@ -77,7 +77,7 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 
 	if now, err = j.screen(ctx, now); err == nil {
 		j.setDeadline(ctx, call.MaxWait, now)
-		p, err = j.try(j.ctx, now)
+		p, err = j.try(j.ctx, false, now)
 	}
 	if err != nil {
 		defer j.end()
@@ -106,8 +106,8 @@ func (j *job) screen(ctx context.Context, now timeline.Instant) (timeline.Instan
 }
 
 // try chooses a route, and starts the job at once or queues it there.
-func (j *job) try(ctx context.Context, now timeline.Instant) (*Permit, error) {
-	if err := j.steer(ctx, now); err != nil {
+func (j *job) try(ctx context.Context, pressed bool, now timeline.Instant) (*Permit, error) {
+	if err := j.steer(ctx, pressed, now); err != nil {
 		return nil, err
 	}
 	if j.waitsForTurn() {
@@ -118,11 +118,12 @@ func (j *job) try(ctx context.Context, now timeline.Instant) (*Permit, error) {
 		return nil, err
 	}
 	now = j.s.timer.Now()
-	if j.route.Admit(j.entry.Call, &a.seat, now) {
+	ask := j.ask()
+	if ask.Admit(&a.seat, now) {
 		j.seated(ctx, &a.seat, now)
 		return j.start(ctx, a, now)
 	}
-	if o := j.route.Obstacle(j.entry.Call, now); !j.entry.Movable && j.isDefeatedBy(o, j.left(now)) {
+	if o := ask.Prospect(now).Obstacle; !j.entry.Movable && j.isDefeatedBy(o, j.left(now)) {
 		return nil, j.refusalBy(j.route, o)
 	}
 	return j.queue(ctx, now)
@@ -131,13 +132,14 @@ func (j *job) try(ctx context.Context, now timeline.Instant) (*Permit, error) {
 // admit takes the tenant's hold.
 func (j *job) admit(ctx context.Context, a *attempt, now timeline.Instant) error {
 	claim := j.claim(now)
+	a.pooled = claim.Targets != nil
 	return j.enforce(ctx, j.tenant.Admit(ctx, &claim, &a.hold), j.wouldHave())
 }
 
 // queue puts the job in its route's fair queue. A retry goes ahead of its tenant's other jobs.
 func (j *job) queue(ctx context.Context, now timeline.Instant) (*Permit, error) {
 	if j.left(now) <= 0 {
-		if err := j.enforce(ctx, j.expiry(j.route.WaitingFor(j.entry.Call, j.Workers(), now), now), EventRefused); err != nil {
+		if err := j.enforce(ctx, j.expiry(new(j.ask()).WaitingFor(j.Workers(), now), now), EventRefused); err != nil {
 			return nil, err
 		}
 	}
@@ -221,13 +223,18 @@ func (j *job) start(ctx context.Context, a *attempt, now timeline.Instant) (*Per
 		return nil, err
 	}
 	j.leave(tenant.Started, now)
-	a.started, a.wait = now, now.Sub(j.since)
+	a.started, a.wait, a.model, a.number = now, now.Sub(j.since), cmp.Or(a.seat.Model(), j.model), int(j.permits)
+	member := a.seat.Route()
+	if a.pooled || member.Pool() != nil {
+		a.hold.Choose(spendcap.Target{Model: a.model, Route: member.Name()}, j.bill())
+	}
 	p := &Permit{
-		s: j.s, tenant: j.tenant, route: a.seat.Route(), parent: a.parent, model: j.model, number: int(j.permits),
+		s: j.s, tenant: j.tenant, route: member, parent: a.parent, model: a.model, number: j.permits,
 		ends: now.Add(j.tenant.Plan().Lease()), status: permitStatus{attempt: a},
 	}
+	p.watch(a, now)
 	j.tenant.StartLease(&a.lease, (*lessee)(p), p.ends)
-	j.emit(ctx, Event{Kind: EventStarted, Wait: a.wait})
+	a.emit(ctx, Event{Kind: EventStarted, Wait: a.wait})
 	return p, nil
 }
 
@@ -244,7 +251,7 @@ func (p *Permit) run(fn func() error) (next retry, err error) {
 			err = settleErr
 		}
 	}()
-	return next, fn()
+	return next, p.explainStall(fn())
 }
 
 // Done ends a call that was sent: err is its error, or nil. The reported usage
@@ -269,6 +276,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 		return next, was.err
 	}
 	a, total := was.attempt, p.usage.Close(was.attempt.job.entry.Output)
+	v.blameStall(was)
 	result := a.result(&v, &total, was, now)
 	hooks := a.deferHooks()
 	if was.state == permitOpen {
@@ -276,23 +284,28 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 		if mayRetry {
 			next = a.planRetry(&v, now)
 		}
-		a.vacate(hooks, &v, &result, next.job != nil && !next.elsewhere, now)
+		a.vacate(hooks, &v, &result, next.job != nil && !next.elsewhere && !next.hop, now)
+	}
+
+	if v.stalled && next.job != nil {
+		a.emit(hooks, Event{Kind: EventTimedOut, Wait: result.Wait, Duration: result.Duration})
+		a.endHold(was, now, func() { a.abandon(hooks, &result) })
+		a.conclude(was, false, now)
+		return next, nil
 	}
 
 	var cost spendcap.Money
 	a.endHold(was, now, func() { cost, err = a.hold.Settle(hooks, a.seat.Tokens(result.Usage), &result) })
+	if next.job == nil {
+		err = cmp.Or(a.job.settleAbandoned(hooks, v.err == nil || was.output), err)
+	}
 	if err != nil || total.Err != nil {
 		err = p.noteError(errors.Join(total.Err, err))
 	}
 	if total.Doubt != nil {
-		a.job.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
+		a.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
 	}
-	if p.s.cfg.OnEvent != nil {
-		a.job.emit(hooks, Event{
-			Kind: EventFinished, Wait: result.Wait, Duration: result.Duration, Usage: result.Usage, Estimated: result.Estimated,
-			Cost: cost, Status: int(was.http), Class: v.class, Err: v.err,
-		})
-	}
+	a.emitFinished(hooks, &result, cost, was.http, &v)
 	a.conclude(was, next.job == nil, now)
 	return next, err
 }
@@ -303,10 +316,11 @@ func (a *attempt) vacate(ctx context.Context, v *verdict, result *spendcap.Resul
 	t.EndLease(&a.lease)
 	a.turn.Settle(tokens)
 	blame, news := a.seat.Settle(&route.Ending{
-		Tenant: t.Name(), Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent, Blame: v.blame(), Repeating: repeating,
+		Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent,
+		Class: v.kind(), Blame: v.blame(), TimedOut: v.timedOut, Repeating: repeating,
 	}, now)
 	t.Judge(ctx, &a.hold, blame, tokens, now)
-	a.job.s.announce(ctx, a.seat.Route(), news)
+	a.job.s.announce(ctx, news)
 }
 
 // endHold ends the tenant's hold through end, and hands on the seat. The tenant's

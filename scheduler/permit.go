@@ -23,13 +23,15 @@ import (
 // slot is free and its estimate is charged; a later Done or Cancel replaces that
 // charge. Its methods are safe for concurrent use.
 type Permit struct {
-	s      *Scheduler
-	tenant *tenant.Tenant
-	route  *route.Route
-	parent context.Context
-	model  string
-	number int
-	ends   timeline.Instant
+	s       *Scheduler
+	tenant  *tenant.Tenant
+	route   *route.Route
+	parent  context.Context
+	model   string
+	ends    timeline.Instant
+	stall   *stallClock // nil if it cannot stall
+	number  int32
+	awaited bool // it can stall or is a probe, so its output matters
 
 	usage   usage.Sum
 	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"
@@ -46,6 +48,8 @@ type attempt struct {
 	parent  context.Context
 	started timeline.Instant
 	wait    time.Duration
+	model   string
+	number  int
 
 	hold  tenant.Hold
 	lease tenant.Lease
@@ -53,6 +57,7 @@ type attempt struct {
 	turn  workers.Turn[*route.Route]
 	hooks deferredHooks // of the check of its turn, and later of Done or Cancel
 
+	pooled  bool  // its money was held for several members
 	checked bool  // the tenant's limits have been asked for a batch job's turn
 	refused error // what they said
 }
@@ -66,25 +71,27 @@ const (
 )
 
 type permitStatus struct {
-	attempt *attempt // nil once the permit is over
-	state   permitState
-	kept    bool
-	http    int16         // the provider's status, if known
-	lapsed  chan struct{} // made at the timeout, and closed once that has been charged
-	err     error         // of a bad report, or of settling
+	attempt         *attempt // nil once the permit is over
+	state           permitState
+	kept            bool
+	sent, stream    bool // the transport has sent a request, and it is a stream
+	output, stalled bool
+	http            int16         // the provider's status, if known
+	lapsed          chan struct{} // made at the timeout, and closed once that has been charged
+	err             error         // of a bad report, or of settling
 }
 
 // Tenant returns the call's tenant.
 func (p *Permit) Tenant() string { return p.tenant.Name() }
 
-// Model returns the model to call, which is a fallback's if the call has moved.
+// Model returns the model to call, which may be a fallback's or a pool member's.
 func (p *Permit) Model() string { return p.model }
 
-// Route returns the name of the route whose quota the call uses.
+// Route returns the name of the route whose quota the call uses. In a pool, that is the member.
 func (p *Permit) Route() string { return p.route.Name() }
 
 // Attempt returns 1 for a call's first permit, 2 for its second, and so on.
-func (p *Permit) Attempt() int { return p.number }
+func (p *Permit) Attempt() int { return int(p.number) }
 
 // Observe passes on the provider's status and headers, from which the route
 // learns its quota. It is optional; call it as soon as the headers arrive.
@@ -98,24 +105,26 @@ func (p *Permit) Observe(status int, h http.Header) {
 	} else if refused == nil || refused.Status != status {
 		refused = &Failure{Status: status}
 	}
-	told := status
+	answer := route.Answer{Status: status}
 	if refused != nil {
 		merged := *refused
 		merged.RetryAfter = max(merged.RetryAfter, snapshot.RetryAfter)
 		refused, snapshot.RetryAfter = &merged, merged.RetryAfter
-		told = failure.Class(s.classify(refused)).ThrottleStatus(status)
+		answer.Status, answer.TierOnly = failure.Class(s.Classify(refused)).ThrottleStatus(status), failure.Reply(merged).TierOnly()
 	}
 	p.failure.Store(refused)
 
 	now := p.catchUp()
 	var news route.News
 	p.mu.Lock()
+	success := http.StatusOK <= status && status < http.StatusMultipleChoices
+	answer.Quota, answer.Output = snapshot, success && !p.status.stream && p.noteOutputLocked(now)
 	if p.status.http = clampStatus(status); p.status.attempt != nil {
-		news = p.status.attempt.seat.Observe(told, snapshot, now)
+		news = p.status.attempt.seat.Observe(answer, now)
 	}
 	p.mu.Unlock()
 	p.route.Serve(now)
-	s.announce(p.parent, p.route, news)
+	s.announce(p.parent, news)
 }
 
 func clampStatus(status int) int16 { return int16(min(max(status, 0), 999)) }
@@ -129,11 +138,17 @@ func (p *Permit) ObserveFailure(f Failure) { p.failure.Store(&f) }
 // Report states the call's usage so far. It is cumulative: it replaces all that was
 // reported, added by Add or metered before it. A call with no report is charged its
 // estimate, and marked so.
-func (p *Permit) Report(usage spendcap.Usage) { p.usage.Report(usage) }
+func (p *Permit) Report(usage spendcap.Usage) {
+	p.usage.Report(usage)
+	p.reported(usage)
+}
 
 // Add adds to what has been reported, for a permit that covers several requests.
 // If estimated is true, the call's charge is marked as an estimate.
-func (p *Permit) Add(usage spendcap.Usage, estimated bool) { p.usage.Add(usage, estimated) }
+func (p *Permit) Add(usage spendcap.Usage, estimated bool) {
+	p.usage.Add(usage, estimated)
+	p.reported(usage)
+}
 
 // AddBill adds what tokens of the call's model do not cover: a spendcap.FixedCost,
 // units such as images, or another model's work. It counts as a report.
@@ -180,7 +195,7 @@ func (p *Permit) Cancel() {
 		a.turn.Cancel()
 		a.seat.Cancel(now)
 	}
-	a.job.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait})
+	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait})
 	a.endHold(was, now, func() { a.hold.Cancel(hooks) })
 	a.conclude(was, true, now)
 }
@@ -213,6 +228,9 @@ func (p *Permit) close(unlessKept bool) permitStatus {
 	} else {
 		p.status.state, p.status.attempt = permitOver, nil
 	}
+	if p.stall != nil && p.status.state == permitOver {
+		p.s.timer.Clear(&p.stall.alarm)
+	}
 	p.mu.Unlock()
 	p.endContext()
 	return was
@@ -238,7 +256,7 @@ type lessee Permit
 func (l *lessee) Lapse(now timeline.Instant) {
 	p, lapsed := (*Permit)(l), make(chan struct{})
 	p.mu.Lock()
-	a, open := p.status.attempt, p.status.state == permitOpen
+	a, open, output := p.status.attempt, p.status.state == permitOpen, p.status.output
 	if open {
 		p.status.state, p.status.lapsed = permitLapsed, lapsed
 	}
@@ -248,8 +266,12 @@ func (l *lessee) Lapse(now timeline.Instant) {
 	}
 	p.endContext()
 	j, hooks := a.job, &deferredHooks{Context: p.parent}
-	a.vacate(hooks, &verdict{err: ErrTimeout}, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
-	j.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started)})
+	v := verdict{err: ErrTimeout, class: ClassOutage, timedOut: true}
+	if output || p.usage.Total().Used {
+		v.class = ClassCancelled // a hang cannot be told from a call that is just too long
+	}
+	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
+	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started)})
 	j.s.tenants.Detach(func() {
 		a.hold.Expire(hooks.throughout()) // a hook that ends the permit waits for lapsed
 		j.s.tasks.Add(j.tenant.Name(), hooks.run)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/llmsched/llmsched/internal/progress"
 	"github.com/llmsched/llmsched/internal/usage"
 )
 
@@ -22,6 +23,8 @@ func (c *permitContext) Value(key any) any {
 		return c.permit
 	case usage.Key{}:
 		return &c.permit.usage
+	case progress.Key{}:
+		return (*watcher)(c.permit)
 	}
 	return c.Context.Value(key)
 }
@@ -29,7 +32,7 @@ func (c *permitContext) Value(key any) any {
 // Err reports a timeout as any other deadline is reported.
 func (c *permitContext) Err() error {
 	err := c.Context.Err()
-	if err != nil && errors.Is(context.Cause(c.Context), ErrTimeout) {
+	if cause := context.Cause(c.Context); err != nil && (errors.Is(cause, ErrTimeout) || errors.Is(cause, ErrStalled)) {
 		return context.DeadlineExceeded
 	}
 	return err
@@ -37,7 +40,7 @@ func (c *permitContext) Err() error {
 
 // Context returns the context to make the call with. It descends from the one
 // given to Acquire, Do, Next or Work, and also ends when the permit does. At the
-// tenant's timeout its cause is ErrTimeout.
+// tenant's timeout its cause is ErrTimeout, and after a stall ErrStalled.
 func (p *Permit) Context() context.Context {
 	p.catchUp()
 	if ctx := p.ctx.Load(); ctx != nil {
@@ -55,6 +58,9 @@ func (p *Permit) Context() context.Context {
 // endCause returns why the permit's context has ended, or nil.
 func (p *Permit) endCause() error {
 	status := p.currentStatus()
+	if status.stalled {
+		return ErrStalled
+	}
 	if cause := p.s.timeoutCause(); status.lapsed != nil && cause != nil {
 		return cause
 	}

@@ -3,10 +3,13 @@ package scheduler
 import (
 	"context"
 	"math/rand/v2"
+	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/route"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/timer"
 )
@@ -21,23 +24,34 @@ const (
 type retry struct {
 	job       *job // that is to be retried
 	elsewhere bool // on a later target
+	hop       bool // on another member of its pool
 	class     Class
 	after     time.Duration
 }
 
 // planRetry decides whether there is to be another attempt.
 func (a *attempt) planRetry(v *verdict, now timeline.Instant) retry {
-	j, class := a.job, failure.Class(v.class)
-	// A job that moves to and fro between routes begins its count anew on each.
-	if v.err == nil || v.final || j.s.isClosed() || int(j.permits) >= j.s.cfg.Retry.Attempts*int(j.targetCount()) {
+	j, class := a.job, v.kind()
+	if v.err == nil || v.final || j.s.isClosed() || v.stalled && j.troubles().abandoned != nil {
 		return retry{}
 	}
-	if j.deadlineKind == deadlineElastic {
+	if j.deadlineKind == deadlineElastic || v.stalled && j.deadlineKind == deadlineFixed {
 		j.mu.Lock()
 		j.entry.Deadline = j.entry.Deadline.Add(now.Sub(a.started))
 		j.mu.Unlock()
 	}
-	if class.Retried() {
+	curable := class.Retried() && !v.notHere
+	if a.isMembersFault(v) {
+		if j.hopFrom(a.seat.Route(), curable, now) {
+			return retry{job: j, hop: true, class: v.class}
+		}
+		curable = !v.stalled && slices.ContainsFunc(j.troubles().failed, func(f route.Failed) bool { return !f.ForGood })
+	}
+	// A job that moves to and fro between routes begins its count anew on each.
+	if int(j.permits-j.troubles().hops) >= j.s.cfg.Retry.Attempts*int(j.targetCount()) {
+		return retry{}
+	}
+	if curable {
 		if after, ok := a.pauseBeforeRetry(v, now); ok {
 			return retry{job: j, class: v.class, after: after}
 		}
@@ -46,6 +60,33 @@ func (a *attempt) planRetry(v *verdict, now timeline.Instant) retry {
 		return retry{job: j, elsewhere: true, class: v.class}
 	}
 	return retry{}
+}
+
+// isMembersFault reports whether another member of the job's pool might do better. A
+// prompt that is too long for the model, rather than for a key's quota, is so on all.
+func (a *attempt) isMembersFault(v *verdict) bool {
+	status := v.reply().Status
+	return a.seat.Route() != a.job.route && v.kind().Moves() &&
+		(v.class != ClassTooLarge || status == http.StatusTooManyRequests || status == http.StatusRequestEntityTooLarge)
+}
+
+// hopFrom notes a member's failure, and reports whether one that has not failed the job
+// can take it. Each member gets one such try, with no pause and beyond Retry.Attempts.
+func (j *job) hopFrom(member *route.Route, curable bool, now timeline.Instant) bool {
+	j.changeTrouble(func(t *trouble) {
+		others := slices.DeleteFunc(slices.Clone(t.failed), func(f route.Failed) bool { return f.Route == member })
+		t.failed = append(others, route.Failed{Route: member, ForGood: !curable})
+	})
+	left := j.left(now)
+	p := new(j.ask()).Prospect(now)
+	if !p.Fresh || p.Repels(left) || left <= 0 && !p.Ready || j.troubles().hops >= route.MaxMembers {
+		return false
+	}
+	j.attempts--
+	j.changeTrouble(func(t *trouble) {
+		t.hops, j.entry.Deadline = t.hops+1, max(j.entry.Deadline, now.Add(time.Millisecond))
+	})
+	return true
 }
 
 // pauseBeforeRetry returns the pause before another attempt on the same route, or
@@ -86,7 +127,7 @@ func (r retry) begin(ctx context.Context, j *job) (*Permit, error) {
 	j.joined, j.listed = true, true
 	j.tenant.Rejoin(&j.waiter, j)
 	if r.after == 0 {
-		return j.try(ctx, now)
+		return j.try(ctx, false, now)
 	}
 	j.prepareToWait(now)
 	b := &backoff{job: j, until: now.Add(r.after)}
@@ -105,20 +146,10 @@ type backoff struct {
 func (j *job) backoff() *backoff {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.rare == nil {
-		return nil
-	}
-	return j.rare.backoff
+	return j.troubles().backoff
 }
 
-func (j *job) setBackoff(b *backoff) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.rare == nil {
-		j.rare = new(rareFields)
-	}
-	j.rare.backoff = b
-}
+func (j *job) setBackoff(b *backoff) { j.changeTrouble(func(t *trouble) { t.backoff = b }) }
 
 // Ring implements timer.Ringer.
 func (b *backoff) Ring(timeline.Instant) {
@@ -130,7 +161,7 @@ func (b *backoff) Ring(timeline.Instant) {
 				return nil, err
 			}
 		}
-		return j.try(ctx, now)
+		return j.try(ctx, false, now)
 	})
 }
 

@@ -179,6 +179,7 @@ func TestRefusedRetryKeepsBothErrors(t *testing.T) {
 func TestWaitingCallsLeaveARouteThatGoesDown(t *testing.T) {
 	inBubble(t, scheduler.Config{MaxInFlight: 1}, func(t *testing.T, r *rig) {
 		r.setPlan("user", capped(spendcap.Dollar))
+		r.fail(call("witness"), errBilling)
 		holder := r.acquire(call("a"))
 		stuck := r.begin(t.Context(), batch("a"))
 		behind := r.begin(t.Context(), withSpare(batch("a")))

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/llmsched/llmsched/internal/route"
 	"github.com/llmsched/llmsched/internal/timeline"
@@ -47,7 +48,7 @@ func (j *job) wouldHave() EventKind {
 
 // seated reports what taking a seat changed, and what a forced one overruled.
 func (j *job) seated(ctx context.Context, seat *route.Seat, now timeline.Instant) {
-	j.s.announce(ctx, j.route, seat.News)
+	j.s.announce(ctx, seat.News)
 	if !j.s.Shadow() {
 		return
 	}
@@ -64,10 +65,18 @@ func (j *job) seated(ctx context.Context, seat *route.Seat, now timeline.Instant
 
 // fallbacksOf returns where a call may move, which in shadow mode is nowhere.
 func (s *Scheduler) fallbacksOf(call *Call) []Target {
-	if s.Shadow() {
+	if s.Shadow() || call.Stateful {
 		return nil
 	}
 	return call.Fallbacks
+}
+
+// stallTimeout returns when an attempt on r is given up, which in shadow mode is never.
+func (s *Scheduler) stallTimeout(r *route.Route) time.Duration {
+	if s.Shadow() {
+		return 0
+	}
+	return r.StallTimeout()
 }
 
 // timeoutCause returns what a permit's context ends with at the tenant's timeout,

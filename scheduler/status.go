@@ -27,12 +27,22 @@ type Snapshot struct {
 	Unstored int
 }
 
-// RouteStatus is the state of one route.
+// RouteStatus is the state of one route. A pool has its members' queues, the sum of their
+// calls in flight and the health of the best of them.
 type RouteStatus struct {
-	Name        string
-	Quota       throttle.Status
+	Name string
+	// Pool is set for a member, and Members for a pool.
+	Pool    string   `json:",omitempty"`
+	Members []string `json:",omitempty"`
+	Quota   throttle.Status
+	// Breaker, OutOfCredit and Quota.PausedFor also show what only one tenant has met,
+	// if nobody has succeeded since. Other tenants' calls then still go out.
 	Breaker     breaker.Status
 	OutOfCredit bool
+	// HeldBack counts the tenants that their own failures keep off the route.
+	HeldBack int
+	// Silent says that the route has stopped answering, so calls go elsewhere if they can.
+	Silent bool
 	// QueuedInteractive and QueuedBatch count the calls in the route's queues.
 	QueuedInteractive, QueuedBatch int
 	// WaitingFor is what keeps the call at the head from starting, if the route does.
@@ -82,9 +92,9 @@ func (s *Scheduler) Snapshot() Snapshot {
 	snapshot.Waiting, snapshot.Backlogged = s.tenants.Waiting()
 	for _, r := range routes {
 		status := r.Status(now)
-		member := status.Members[0]
 		snapshot.Routes = append(snapshot.Routes, RouteStatus{
-			Name: r.Name(), Quota: member.Quota, Breaker: member.Breaker, OutOfCredit: member.OutOfCredit,
+			Name: r.Name(), Quota: status.Quota, Breaker: status.Breaker, OutOfCredit: status.OutOfCredit,
+			Silent: status.Silent, HeldBack: status.HeldBack, Pool: r.Pool().Name(), Members: status.Members,
 			QueuedInteractive: status.Queued[throttle.Interactive], QueuedBatch: status.Queued[throttle.Batch],
 			WaitingFor: routeReasons[status.WaitingFor], BatchStalled: status.BatchStalled,
 		})
@@ -146,8 +156,8 @@ func (j *job) waitingFor(now timeline.Instant) (Reason, time.Duration) {
 	if b := j.backoff(); b != nil {
 		return ReasonBackoff, max(b.until.Sub(now), 0)
 	}
-	if r := j.entry.Route(); r != nil {
-		o := r.WaitingFor(j.entry.Call, j.Workers(), now)
+	if j.entry.Route() != nil {
+		o := new(j.Ask()).WaitingFor(j.Workers(), now)
 		return routeReasons[o.Reason], o.Recheck
 	}
 	if j.s.tenants.HasStore() {

@@ -139,6 +139,6 @@ func (s *Scheduler) adoptPause(name string, d time.Duration) {
 		s.sweeper.noteActivity(now)
 		news := r.Pause(d, now)
 		r.Serve(now)
-		s.emitNews(context.Background(), r, news)
+		s.emitNews(context.Background(), news)
 	}
 }

@@ -10,16 +10,20 @@ import (
 	"github.com/llmsched/llmsched/internal/rescue"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/usage"
+	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
 // verdict is what an attempt's error means. The zero value is a success.
 type verdict struct {
-	err     error
-	failure *Failure
-	class   Class
-	unsent  bool // it never reached the provider
-	final   bool // it must not be retried
+	err      error
+	failure  *Failure
+	class    Class
+	unsent   bool // it never reached the provider
+	final    bool // it must neither be retried nor move
+	notHere  bool // it may only move
+	timedOut bool
+	stalled  bool // it was given up with no output
 }
 
 // judge runs the user's classifier.
@@ -34,6 +38,7 @@ func (p *Permit) judge(err error) verdict {
 		v.final = true
 		return v
 	}
+	_, v.notHere = errors.AsType[failure.NotHere](err)
 	own, ok := errors.AsType[*Failure](err)
 	switch {
 	case ok && own != nil:
@@ -41,21 +46,41 @@ func (p *Permit) judge(err error) verdict {
 		if observed != nil {
 			merged.RetryAfter = max(merged.RetryAfter, observed.RetryAfter)
 		}
-		v.failure, v.class = &merged, p.s.classify(err)
+		v.failure, v.class = &merged, p.s.Classify(err)
 	case err == nil:
-		v.err, v.failure, v.class = observed, observed, p.s.classify(observed)
+		v.err, v.failure, v.class = observed, observed, p.s.Classify(observed)
 	case observed != nil:
-		v.failure, v.class = observed, p.s.classify(fmt.Errorf("%w: %w", observed, err))
+		v.failure, v.class = observed, p.s.Classify(fmt.Errorf("%w: %w", observed, err))
 	case p.parent.Err() != nil:
 		v.class = ClassCancelled // whatever error the cancellation caused
 	default:
-		v.class = p.s.classify(err)
+		v.failure, v.class = p.failureIn(err), p.s.Classify(err)
 	}
 	v.unsent = v.failure == nil && failure.NeverConnected(err)
+	v.timedOut = v.failure == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(p.parent.Err(), context.DeadlineExceeded))
 	return v
 }
 
-func (s *Scheduler) classify(err error) (class Class) {
+// failureIn returns the provider's refusal that an SDK's error describes, or nil.
+func (p *Permit) failureIn(err error) (f *Failure) {
+	rescue.Hook(func() {
+		if reply, header, ok := failure.InError(err); ok {
+			reply.RetryAfter = quota.Parse(header, p.s.cfg.Clock.Now()).RetryAfter
+			f = new(Failure(reply))
+		}
+	})
+	return f
+}
+
+// blameStall makes a failure the provider's, whatever error the stall has caused.
+func (v *verdict) blameStall(status permitStatus) {
+	if status.stalled && v.err != nil && !errors.Is(v.err, ErrPanic) {
+		*v = verdict{err: v.err, class: ClassOutage, final: v.final || status.output, notHere: true, timedOut: true, stalled: !status.output}
+	}
+}
+
+// Classify says what kind of failure an error is, by Config.Classify.
+func (s *Scheduler) Classify(err error) (class Class) {
 	rescue.Hook(func() { class = s.cfg.Classify(err) })
 	return class
 }
@@ -67,11 +92,13 @@ func (v *verdict) reply() failure.Reply {
 	return failure.Reply(*v.failure)
 }
 
+func (v *verdict) kind() failure.Class { return v.reply().Refine(failure.Class(v.class)) }
+
 func (v *verdict) blame() failure.Blame {
 	if v.err == nil {
 		return failure.Success
 	}
-	return failure.Class(v.class).Blame()
+	return v.kind().Blame(v.reply().Status)
 }
 
 // observeFailure tells the route what an error says and Observe did not.
@@ -83,7 +110,7 @@ func (a *attempt) observeFailure(ctx context.Context, v *verdict, status *permit
 	if status.http == 0 && (v.class == ClassRateLimit || reply.Status >= http.StatusBadRequest) {
 		status.http = clampStatus(reply.Status)
 	}
-	a.job.s.announce(ctx, a.seat.Route(), a.seat.ObserveFailure(failure.Class(v.class), reply, now))
+	a.job.s.announce(ctx, a.seat.ObserveFailure(failure.Class(v.class), reply, now))
 }
 
 // result decides what an attempt is charged.
@@ -91,6 +118,8 @@ func (a *attempt) result(v *verdict, total *usage.Total, status permitStatus, no
 	result := spendcap.Result{Wait: a.wait, Duration: now.Sub(a.started), Outcome: spendcap.Succeeded, Bill: total.Bill}
 	rejected := !status.accepted() && v.failure != nil && v.failure.Status >= http.StatusBadRequest
 	switch {
+	case v.stalled:
+		result.Usage, result.Estimated, result.Bill = a.job.estimate(), true, nil
 	case total.Known:
 		result.Usage, result.Estimated = total.Usage, total.Estimated && total.Usage != spendcap.Usage{}
 	case !rejected && (status.accepted() || !v.unsent):
@@ -100,7 +129,7 @@ func (a *attempt) result(v *verdict, total *usage.Total, status permitStatus, no
 	case v.err == nil:
 	case rejected:
 		result.Outcome = spendcap.Rejected
-	case status.lapsed != nil:
+	case status.lapsed != nil || status.stalled:
 		result.Outcome = spendcap.TimedOut
 	case v.class == ClassCancelled:
 		result.Outcome = spendcap.Cancelled

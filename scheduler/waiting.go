@@ -45,22 +45,32 @@ func (j *job) prepareToWait(now timeline.Instant) {
 	j.owner.mayWait()
 }
 
-// Tenant implements route.Waiter, as the next three do.
+// Tenant implements route.Waiter, as the next four do.
 func (j *job) Tenant() gate.Tenant { return j.tenant }
+
+func (j *job) Ask() route.Ask {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.ask()
+}
 
 func (j *job) Workers() route.Workers { return j.owner.workers() }
 
 func (j *job) Decided(d route.Decision, now timeline.Instant) {
-	if d.Seat.Route() == nil {
+	switch {
+	case d.Seat.Route() != nil:
+		j.owner.resume(func(ctx context.Context, j *job) (*Permit, error) { return j.follow(ctx, d) })
+	case d.Misplaced || d.Expired && j.reprieve(now):
+		j.owner.resume(reroute(d.Expired))
+	default:
 		j.drop(j.refusalOf(&d, now))(false)
-		return
 	}
-	j.owner.resume(func(ctx context.Context, j *job) (*Permit, error) { return j.follow(ctx, d) })
 }
 
-func (j *job) Stranded(on *route.Route, now timeline.Instant) {
-	if _, other, _ := j.chooseRoute(now); other != on && on.Remove(&j.entry, now) {
-		j.owner.resume(reroute)
+func (j *job) Stranded(on *route.Route, pressed bool, now timeline.Instant) {
+	c, _ := j.chooseRoute(pressed, now)
+	if c.route != j.Ask().Route && (c.ready || !pressed) && on.Remove(&j.entry, now) {
+		j.owner.resume(reroute(pressed))
 	}
 }
 

@@ -94,6 +94,7 @@ func TestCallRefusedOnItsFallbackGivesBackTheTenantsProbe(t *testing.T) {
 		r.fail(call("a"), &scheduler.Failure{Status: http.StatusBadRequest})
 		pass(time.Minute)
 
+		r.fail(call("witness"), errBilling)
 		running := r.acquire(call("b"))
 		probe := call("a")
 		probe.Fallbacks = []scheduler.Target{{Model: "unpriced"}}
@@ -113,7 +114,8 @@ func TestMovingToAndFroEarnsNoMoreAttempts(t *testing.T) {
 		err := r.Do(t.Context(), c, func(_ context.Context, p *scheduler.Permit) error {
 			attempts++
 			if p.Model() == "m" {
-				r.fail(call("b"), &scheduler.Failure{Status: http.StatusPaymentRequired})
+				r.fail(call("b"), errBilling)
+				r.fail(call("c"), errBilling)
 			} else {
 				r.ResetProviderBreaker("m")
 			}

@@ -23,6 +23,7 @@ type call struct {
 	prices     *priceList   // as at admission
 	price      *Price       // of a call that pays for four counts alone
 	reserved   *reservation // of any other
+	spare      Money        // what is held beyond the estimate at the chosen target
 	admitted   time.Time
 	calendar   *calendar
 

@@ -38,7 +38,7 @@ func (c *call) pricer() pricer {
 
 // reserve works out what the call is to hold.
 func (c *call) reserve(b *Bill, force bool) (err error) {
-	c.prices, c.price, c.reserved = c.ledger.prices.Load(), &noPrice, nil
+	c.price, c.reserved = &noPrice, nil
 	found := c.prices.find("", c.model)
 	c.model = found.name
 	t := cmp.Or(found.tariff, c.ledger.fallback)
@@ -85,7 +85,7 @@ func (c *call) atEstimate() charge {
 }
 
 func (c *call) chargeEstimate(ch *charge) {
-	ch.Usage, ch.Estimated, ch.cost, ch.unpriced, ch.invoice = c.estimate, true, c.held, c.unpriced, nil
+	ch.Usage, ch.Estimated, ch.cost, ch.unpriced, ch.invoice = c.estimate, true, c.held-c.spare, c.unpriced, nil
 	if c.reserved != nil {
 		ch.invoice = &c.reserved.invoice
 	}

@@ -31,6 +31,9 @@ type Call struct {
 	Estimate Usage
 	// Bill, if it has parts, is held in place of Estimate.
 	Bill *Bill
+	// Targets, if there are any, replace Model and Route. The dearest is held, and
+	// Hold.Choose later says which one the call runs on.
+	Targets []Target
 	// Lease is how long the hold may stay open before it is charged provisionally
 	// at its estimate. 0 means no end in memory, and a day in a Store.
 	Lease time.Duration

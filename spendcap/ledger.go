@@ -97,7 +97,7 @@ func (l *Ledger) AdmitRef(ctx context.Context, ref *Ref, in Call) (Hold, error) 
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
 	hold := Hold{c, c.generation}
-	err := c.reserve(in.Bill, in.Force)
+	err := c.reserveDearest(&in, in.Force)
 	if err == nil {
 		err = l.holdLocked(c, ref, leaseEnds, in.Force, &n)
 	}
@@ -139,7 +139,7 @@ func (l *Ledger) Check(ctx context.Context, in Call) error {
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
-	err := c.reserve(in.Bill, false)
+	err := c.reserveDearest(&in, false)
 	if err == nil {
 		err = l.checkLocked(c)
 	}

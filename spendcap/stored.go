@@ -54,7 +54,7 @@ func (l *Ledger) beginRemote(ctx context.Context, in *Call) (*call, error) {
 	l.lock(s)
 	defer s.mu.Unlock()
 	c := l.beginLocked(s, in, now)
-	return c, c.reserve(in.Bill, in.Force)
+	return c, c.reserveDearest(in, in.Force)
 }
 
 func (l *Ledger) admitRemote(ctx context.Context, in *Call) (Hold, error) {

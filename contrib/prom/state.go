@@ -28,6 +28,13 @@ func newGroups[T any](names []string) *groups[T] {
 
 func (g *groups[T]) of(name string) *T { return cmp.Or(g.named[name], &g.others) }
 
+func (g *groups[T]) label(name string) string {
+	if g.named[name] == nil {
+		return other
+	}
+	return labelOf(name)
+}
+
 func (g *groups[T]) all(yield func(label string, state *T) bool) {
 	for name, state := range g.named {
 		if !yield(labelOf(name), state) {
@@ -57,6 +64,7 @@ func (b *breakerStates) collect(out scrape, m *metric, label string) {
 }
 
 type routeState struct {
+	heldBack, silent               float64
 	queued                         [priorities]float64
 	inFlight, reserve, outOfCredit float64
 	stalled, pause                 time.Duration
@@ -77,8 +85,15 @@ func (c *Collector) collectRoutes(out scrape, routes []scheduler.RouteStatus, el
 	states := newGroups[routeState](c.routes.names())
 	c.mu.Unlock()
 
+	members := make(map[[2]string]float64)
 	for i := range routes {
-		states.of(routes[i].Name).add(&routes[i])
+		r := &routes[i]
+		if states.of(r.Name).add(r); r.Pool != "" {
+			members[[2]string{states.label(r.Pool), states.label(r.Name)}]++
+		}
+	}
+	for labels, n := range members {
+		out.put(poolMembers, n, labels[:]...)
 	}
 	for label, state := range states.all {
 		state.collect(out, label)
@@ -88,7 +103,11 @@ func (c *Collector) collectRoutes(out scrape, routes []scheduler.RouteStatus, el
 func (s *routeState) add(r *scheduler.RouteStatus) {
 	s.queued[scheduler.Interactive] += float64(r.QueuedInteractive)
 	s.queued[scheduler.Batch] += float64(r.QueuedBatch)
-	s.inFlight += float64(r.Quota.InFlight)
+	if r.Members == nil { // or a sum over routes would count a pool's calls twice
+		s.inFlight += float64(r.Quota.InFlight)
+	}
+	s.heldBack += float64(r.HeldBack)
+	s.silent += oneIf(r.Silent)
 	s.outOfCredit += oneIf(r.OutOfCredit)
 	s.reserve = max(s.reserve, r.Quota.ReserveInUse)
 	s.stalled, s.pause = max(s.stalled, r.BatchStalled), max(s.pause, r.Quota.PausedFor)
@@ -115,6 +134,8 @@ func (s *routeState) collect(out scrape, route string) {
 	}
 	out.put(routeInFlight, s.inFlight, route)
 	out.put(routeOutOfCredit, s.outOfCredit, route)
+	out.put(routeHeldBack, s.heldBack, route)
+	out.put(routeSilent, s.silent, route)
 	out.put(routeReserve, s.reserve, route)
 	out.put(routeStalled, s.stalled.Seconds(), route)
 	out.put(routePause, s.pause.Seconds(), route)

@@ -70,6 +70,7 @@ func (q *Queue) newClaim(call *scheduler.Call, plan *scheduler.Plan, start time.
 	maxWait := max(cmp.Or(call.MaxWait, plan.MaxWait, defaultMaxWait).Milliseconds(), 1)
 	c := &claim{
 		Version: claimVersion, Tenant: call.Tenant, Model: call.Model, Route: call.Route, Input: call.Input, Tags: call.Tags,
+		Affinity: call.Affinity, Stateful: call.Stateful,
 		MaxQueued: cmp.Or(plan.MaxQueued, defaultMaxQueued), MaxWaitMS: maxWait, DeadlineMS: start.UnixMilli() + maxWait,
 	}
 	if !call.NoOutput {
@@ -97,6 +98,7 @@ func checkStorable(call *scheduler.Call) (err error) {
 	check("Tenant", call.Tenant)
 	check("Model", call.Model)
 	check("Route", call.Route)
+	check("Affinity", call.Affinity)
 	for _, target := range call.Fallbacks {
 		check("Fallbacks", target.Model, target.Route)
 	}

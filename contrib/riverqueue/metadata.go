@@ -29,6 +29,8 @@ type claim struct {
 	MaxOutput int64             `json:"max_output"` // 0 is none: the default has been applied
 	Fallbacks []fallback        `json:"fallbacks,omitempty"`
 	Tags      map[string]string `json:"tags,omitempty"`
+	Affinity  string            `json:"affinity,omitempty"`
+	Stateful  bool              `json:"stateful,omitempty"`
 
 	Weight     float64 `json:"weight,omitempty"`
 	MaxQueued  int     `json:"max_queued"`
@@ -95,6 +97,7 @@ func (c *claim) call(maxWait time.Duration) scheduler.Call {
 	call := scheduler.Call{
 		Tenant: c.Tenant, Model: c.Model, Route: c.Route, Priority: scheduler.Batch, Tags: c.Tags,
 		Input: c.Input, MaxOutput: c.MaxOutput, NoOutput: c.MaxOutput == 0, MaxWait: maxWait,
+		Affinity: c.Affinity, Stateful: c.Stateful,
 	}
 	for _, f := range c.Fallbacks {
 		call.Fallbacks = append(call.Fallbacks, scheduler.Target{Model: f.Model, Route: f.Route})

@@ -122,7 +122,7 @@ func (s *shift) afterRunning(ctx context.Context, err error) error {
 	if s.stoppedItself() {
 		return s.workErr
 	}
-	switch scheduler.Classify(s.workErr) {
+	switch s.queue.config.Scheduler.Classify(s.workErr) {
 	case scheduler.ClassRateLimit:
 		return s.giveBack(obstacle{reason: scheduler.ReasonRoutePaused})
 	case scheduler.ClassBilling:

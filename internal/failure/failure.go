@@ -21,6 +21,8 @@ const (
 	Credentials
 	Caller
 	Cancelled
+	// NoModel is Caller to users, but another route may have the model.
+	NoModel Class = 255
 )
 
 // Retried reports whether another attempt on the same route may help.
@@ -28,7 +30,7 @@ func (c Class) Retried() bool { return c == RateLimit || c == Outage }
 
 // Moves reports whether a fallback may help.
 func (c Class) Moves() bool {
-	return c.Retried() || c == Billing || c == Credentials || c == TooLarge
+	return c.Retried() || c == Billing || c == Credentials || c == TooLarge || c == NoModel
 }
 
 // Blame says whom an attempt counts against.
@@ -39,17 +41,22 @@ const (
 	Success  Blame = iota // it counts for both the tenant and the provider
 	Nobody                // it counts neither way
 	Tenant                // it counts against the tenant's breaker
-	Provider              // it counts against the provider's breaker
-	Account               // the provider's account is spent
+	Provider              // it holds its tenant back on that route, and all of them given a witness
+	Account               // likewise and at once, since the provider's account is spent
 	Unclear               // the tenant's, unless others are failing too
 )
 
-// Blame returns whose fault a failure of this class is.
-func (c Class) Blame() Blame {
+// Blame returns whose fault a failure of this class is. The status is 0 if there is none.
+func (c Class) Blame(status int) Blame {
 	switch c {
-	case Caller, TooLarge:
+	case Caller:
+		if status > http.StatusBadRequest && status != http.StatusUnprocessableEntity {
+			return Unclear // a broken gateway may answer everyone so
+		}
 		return Tenant
-	case Outage, Credentials:
+	case TooLarge:
+		return Tenant
+	case Outage, Credentials, NoModel:
 		return Provider
 	case Billing:
 		return Account
@@ -71,6 +78,12 @@ func (c Class) ThrottleStatus(status int) int {
 	}
 	return status
 }
+
+// NotHere marks an error after which the provider has asked for no retry. The call may still move.
+type NotHere struct{ Err error }
+
+func (e NotHere) Error() string { return e.Err.Error() }
+func (e NotHere) Unwrap() error { return e.Err }
 
 const maxBackoff = 30 * time.Second
 

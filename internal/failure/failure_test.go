@@ -23,12 +23,13 @@ func TestWhatFollowsFromAReply(t *testing.T) {
 		400: {failure.Tenant, false, false},
 		401: {failure.Provider, false, true},
 		402: {failure.Account, false, true},
+		404: {failure.Unclear, false, false},
 		413: {failure.Tenant, false, true},
 		429: {failure.Nobody, true, true},
 		503: {failure.Provider, true, true},
 	} {
 		class := failure.Reply{Status: status}.Class()
-		assert.Equal(t, want.blame, class.Blame(), status)
+		assert.Equal(t, want.blame, class.Blame(status), status)
 		assert.Equal(t, want.retried, class.Retried(), status)
 		assert.Equal(t, want.moves, class.Moves(), status)
 	}

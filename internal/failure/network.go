@@ -62,9 +62,10 @@ func NeverSent(err error) bool {
 }
 
 // Malformed recognises net/http's refusals to send a request, which have no
-// type. They must not pass for outages: one tenant could open a route's breaker.
+// type. They are not outages, and a retry cannot help.
 func Malformed(err error) bool {
 	text := err.Error()
 	return strings.HasPrefix(text, "net/http: invalid") || strings.HasPrefix(text, "unsupported protocol scheme") ||
-		strings.HasPrefix(text, "http: no Host") || strings.HasPrefix(text, "http: nil Request")
+		strings.HasPrefix(text, "http: no Host") || strings.HasPrefix(text, "http: nil Request") ||
+		strings.Contains(text, "header list larger than peer's advertised limit")
 }

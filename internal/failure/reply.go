@@ -31,7 +31,10 @@ func (f Reply) WithType(errorType string) Reply {
 // Class goes by the code, then by the status. The message is read only where a
 // provider gives two kinds of failure the same code and status.
 func (f Reply) Class() Class {
-	code := strings.ToLower(f.Code)
+	code, message := strings.ToLower(f.Code), strings.ToLower(f.Message)
+	if code == "insufficient_quota" && strings.HasPrefix(message, "allocated quota exceeded") {
+		return RateLimit // Alibaba's, for a minute
+	}
 	if class, ok := decisiveCodes[code]; ok {
 		return class
 	}
@@ -46,7 +49,22 @@ func (f Reply) Class() Class {
 	if strings.Contains(code, "perminute") {
 		return class
 	}
-	return refineByMessage(class, strings.ToLower(f.Message))
+	return refineByMessage(class, message)
+}
+
+// Refine tells a missing model from other bad requests, given the class that users see.
+func (f Reply) Refine(class Class) Class {
+	code := strings.ToLower(f.Code)
+	if class == Caller && (code == "model_not_found" || code == "deploymentnotfound" ||
+		f.Status == http.StatusNotFound && strings.Contains(strings.ToLower(f.Message), "model")) {
+		return NoModel
+	}
+	return class
+}
+
+// TierOnly reports whether a rate limit is on a service tier, and leaves the standard one open.
+func (f Reply) TierOnly() bool {
+	return strings.EqualFold(f.Code, "resource_unavailable") || strings.Contains(strings.ToLower(f.Message), "fast mode")
 }
 
 // decisiveCodes mean one thing under any status.
@@ -140,8 +158,12 @@ func refineByMessage(class Class, message string) Class {
 	switch {
 	case class == RateLimit && says("request too large"):
 		return TooLarge
-	case class == RateLimit && says("too many tokens per day", "free-models-per-day", "available credits"):
+	case class == RateLimit && says("too many tokens per day", "free-models-per-day", "available credits", "insufficient balance"):
 		return Billing
+	case class == RateLimit && says("per minute", "per min ", "per second", "limit_rpm"):
+		return RateLimit
+	case class == Caller && says("incorrect api key", "invalid api key", "api key not valid"):
+		return Credentials
 	case (class == RateLimit || class == Unknown) && says("high demand", "capacity exceeded", "over capacity", "overloaded"):
 		return Outage
 	case class == Credentials && says("requires moderation"):
@@ -157,7 +179,7 @@ func refineByMessage(class Class, message string) Class {
 }
 
 // isBillingNotice knows Anthropic's two notices that come as a bad request. A real
-// bad request must not pass for one, which closes the route to everyone, and its
+// bad request must not pass for one, and its
 // message can start with a field name of the sender's choosing and a colon.
 func isBillingNotice(message string) bool {
 	const longest = 300 // a longer one may have been cut before its colon

@@ -3,6 +3,7 @@ package route
 import (
 	"container/list"
 	"sync/atomic"
+	"time"
 
 	"github.com/llmsched/llmsched/fairqueue"
 	"github.com/llmsched/llmsched/internal/agenda"
@@ -11,11 +12,12 @@ import (
 	"github.com/llmsched/llmsched/throttle"
 )
 
-// Waiter is a call in a route's queue. Tenant and Workers are called under the
+// Waiter is a call in a route's queue. Tenant, Ask and Workers are called under the
 // route's lock, and the others under none. None may block or run a user's code,
 // since it is another call's goroutine that asks.
 type Waiter interface {
 	Tenant() gate.Tenant
+	Ask() Ask
 	// Workers returns those who must take the call, or nil if it has a caller.
 	Workers() Workers
 	// Granted says that a batch call has been given a seat, before the next turn is
@@ -24,8 +26,8 @@ type Waiter interface {
 	// Decided says that the entry has left the queue.
 	Decided(Decision, timeline.Instant)
 	// Stranded says that the entry would do well to leave for a fallback. It is
-	// still in the queue.
-	Stranded(*Route, timeline.Instant)
+	// still in the queue. If pressed is set, it is running out of time.
+	Stranded(on *Route, pressed bool, now timeline.Instant)
 }
 
 // Workers take the jobs of one lane, which is open while one of them waits. The
@@ -52,13 +54,20 @@ type Entry struct {
 	Call
 	Waiter   Waiter
 	Deadline timeline.Instant
-	// Movable says that the call has a fallback.
-	Movable bool
+	// Movable says that the call has a fallback, and Hurried that it must also have
+	// finished by its deadline.
+	Movable, Hurried bool
 
 	route    atomic.Pointer[Route] // while it waits there; that route's lock guards the rest
 	ticket   fairqueue.Ticket[*Entry]
 	deadline agenda.Alarm[*Entry]
-	movable  *list.Element
+	lists    *listings // nil for most entries
+}
+
+// listings are an entry's places beside that in the fair queue.
+type listings struct {
+	movable *list.Element
+	side    *sideLane
 }
 
 // Decision is the end of an entry's wait.
@@ -72,6 +81,8 @@ type Decision struct {
 	// Obstacle is why the entry was dropped or, if it Expired, what it waited for.
 	Obstacle Obstacle
 	Expired  bool
+	// Misplaced says that its route has joined or left a pool, so it must queue anew.
+	Misplaced bool
 }
 
 // Place says where an entry joins its tenant's others.
@@ -88,23 +99,41 @@ const (
 // Decision is returned and the Waiter is not told. A seat that the entry was given
 // before, and will not use, may be passed as unused.
 func (r *Route) Enter(e *Entry, place Place, unused *Seat, now timeline.Instant) Decision {
-	r.lock(now)
-	r.pushLocked(e, place, now)
-	if unused != nil {
-		// The entry goes back first: a refund reaches only a tenant that has jobs.
-		unused.cancelLocked()
+	ask := e.Waiter.Ask()
+	home, now := r.own.lock(now)
+	if place == Again && unused.queue != home {
+		place = First // its old place was in another queue
 	}
-	r.mu.Unlock()
-	return r.serve(&round{own: e}, now)
+	home.pushLocked(e, &ask, place, now)
+	// The entry goes back first: a refund reaches only a tenant that has jobs.
+	astray := unused != nil && (unused.queue != home || unused.member.home.Load() != home)
+	if unused != nil && !astray {
+		unused.turn.Cancel()
+		unused.cancelLocked(now)
+	}
+	home.mu.Unlock()
+	if astray {
+		unused.Cancel(now)
+		unused.Route().Serve(now)
+	}
+	return home.serve(&round{own: e}, now)
 }
 
-func (r *Route) pushLocked(e *Entry, place Place, now timeline.Instant) {
+func (r *Route) pushLocked(e *Entry, ask *Ask, place Place, now timeline.Instant) {
 	tenant, workers := e.Waiter.Tenant(), e.Waiter.Workers()
 	job := fairqueue.Job[*Entry]{Tenant: tenant.Name(), Tokens: e.Tokens(), Front: place == First, Value: e}
 	queue := r.queues[e.Priority]
 	if workers != nil {
 		if job.Lane = workers.Lane(); workers.Added(r, tenant, job.Tokens) {
-			queue.SetOpen(job.Lane, true)
+			r.setOpenLocked(workers, true)
+		}
+	}
+	if side := r.joinSideLocked(ask, workers); side != nil || e.Movable {
+		if e.lists = (&listings{side: side}); side != nil {
+			job.Lane = side.id
+		}
+		if e.Movable {
+			e.lists.movable = r.movable.PushBack(e)
 		}
 	}
 	if place != Again {
@@ -116,31 +145,42 @@ func (r *Route) pushLocked(e *Entry, place Place, now timeline.Instant) {
 		r.batchMoved = now
 	}
 	if !r.table.cfg.Force {
-		r.deadlines.Set(&e.deadline, e.Deadline, e)
-	}
-	if e.Movable {
-		e.movable = r.movable.PushBack(e)
+		r.deadlines.Set(&e.deadline, e.nextLook(now), e)
 	}
 	r.queued[e.Priority]++
 	r.waiting.Add(1)
 	e.route.Store(r)
 }
 
+// nextLook returns when the entry is to expire or, if it is hurried, to be offered a
+// way off while there is still time to use one.
+func (e *Entry) nextLook(now timeline.Instant) timeline.Instant {
+	const tooLate = 20 * time.Millisecond
+	if left := e.Deadline.Sub(now); e.Movable && e.Hurried && left > tooLate {
+		return now.Add(left / 2)
+	}
+	return e.Deadline
+}
+
 // forgetLocked undoes pushLocked for an entry that has left the fair queue.
 func (r *Route) forgetLocked(e *Entry) {
 	if workers := e.Waiter.Workers(); workers != nil && workers.Removed(r, e.Waiter.Tenant().Name()) {
-		r.queues[e.Priority].SetOpen(workers.Lane(), false)
+		r.setOpenLocked(workers, false)
 	}
 	r.deadlines.Clear(&e.deadline)
-	if e.movable != nil {
-		if r.diverting == e.movable {
-			r.diverting = e.movable.Next()
+	if lists := e.lists; lists != nil {
+		if lists.movable != nil {
+			if r.diverting == lists.movable {
+				r.diverting = lists.movable.Next()
+			}
+			r.movable.Remove(lists.movable)
 		}
-		r.movable.Remove(e.movable)
-		e.movable = nil
+		if e.lists = nil; lists.side != nil {
+			r.leaveSideLocked(lists.side)
+		}
 	}
 	r.queued[e.Priority]--
-	r.waiting.Add(-1)
+	r.resting = r.waiting.Add(-1) > 0 && r.resting
 	e.route.Store(nil)
 }
 
@@ -175,14 +215,17 @@ func (r *Route) Reweigh(tenant gate.Tenant, now timeline.Instant) {
 }
 
 // WaitingFor returns what keeps a queued call from starting.
-func (r *Route) WaitingFor(call Call, workers Workers, now timeline.Instant) Obstacle {
-	r.lock(now)
+func (a *Ask) WaitingFor(workers Workers, now timeline.Instant) Obstacle {
+	r, now := a.Route.own.lock(now)
 	defer r.mu.Unlock()
-	return r.waitingForLocked(call, workers)
+	return r.waitingForLocked(a, workers, now)
 }
 
-func (r *Route) waitingForLocked(call Call, workers Workers) Obstacle {
-	_, o := r.pickLocked(call)
+func (r *Route) waitingForLocked(a *Ask, workers Workers, now timeline.Instant) Obstacle {
+	o := r.pickLocked(a, 0, now).Obstacle
+	if r.table.cfg.Force {
+		o = Obstacle{}
+	}
 	switch {
 	case o.Reason != None:
 	case workers != nil && !workers.Free():

@@ -1,10 +1,10 @@
 package route
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/breaker"
-	"github.com/llmsched/llmsched/internal/failure"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/throttle"
 )
@@ -13,21 +13,34 @@ import (
 // is one pause.
 const pauseNews = 250 * time.Millisecond
 
-// member is one provider quota. Its route's lock guards it.
+// member is one provider quota. Its home's lock guards it.
 type member struct {
+	route *Route // that it is named after
+	// home is the route whose queues feed it: that one, or a pool. It changes under both their locks.
+	home atomic.Pointer[Route]
+	membership
+
 	throttle       *throttle.Throttle
 	breaker        *breaker.Provider
 	freeCacheReads bool
 
+	seats       uint64           // given so far, which orders them
 	outOfCredit bool             // why the breaker is open
 	pausedUntil timeline.Instant // as last reported
+	tierPaused  [tiers]timeline.Instant
 	news        News
 	retries     retryBudget
-	witnesses   witnesses
+	evidence    evidence
+	silence     silence
 }
 
-// News is what an operation changed on a route, for the caller to report.
+// News is what an operation changed on a member, for the caller to report.
 type News struct {
+	Route *Route
+	// Tenant is set if the change binds that tenant alone.
+	Tenant string
+	// OthersWell says that other tenants have succeeded since that one began to fail.
+	OthersWell     bool
 	BreakerChanged bool
 	Breaker        breaker.State
 	// PausedFor is above 0 if a pause began or grew.
@@ -38,12 +51,13 @@ func (n News) stranding() bool {
 	return n.BreakerChanged && n.Breaker == breaker.Open || n.PausedFor >= time.Second
 }
 
-func newMember(clock *timeline.Step, limits throttle.Config, config breaker.ProviderConfig) (m *member, err error) {
-	m = &member{freeCacheReads: limits.FreeCacheReads}
-	limits.Clock, config.Clock = clock, clock
+func newMember(r *Route, limits throttle.Config, config breaker.ProviderConfig) (m *member, err error) {
+	m = &member{route: r, freeCacheReads: limits.FreeCacheReads}
+	m.home.Store(r)
+	limits.Clock, config.Clock = r.clock, r.clock
 	config.OnChange = func(change breaker.Change) {
 		m.outOfCredit = m.outOfCredit && change.To != breaker.Closed
-		m.news = News{BreakerChanged: true, Breaker: change.To}
+		m.news = News{Route: r, BreakerChanged: true, Breaker: change.To}
 	}
 	if m.throttle, err = throttle.New(limits); err != nil {
 		return nil, err
@@ -52,18 +66,37 @@ func newMember(clock *timeline.Step, limits throttle.Config, config breaker.Prov
 	return m, err
 }
 
-func (m *member) obstacleTo(call Call) Obstacle {
-	wait := m.throttle.Check(call.forThrottle())
-	if wait.Reason == throttle.TooLarge {
-		return Obstacle{Reason: TooLarge}
-	}
-	if down := m.breaker.Status().RetryAfter; down > 0 {
-		if m.outOfCredit {
-			return Obstacle{Reason: OutOfCredit, Recheck: down}
+// lock takes the lock of the member's home, and returns that route and its time.
+func (m *member) lock(now timeline.Instant) (*Route, timeline.Instant) {
+	for {
+		home := m.home.Load()
+		if now = home.lock(now); m.home.Load() == home {
+			return home, now
 		}
-		return Obstacle{Reason: Down, Recheck: down}
+		home.mu.Unlock()
 	}
-	o := Obstacle{Recheck: wait.For, atLeast: wait.AtLeast}
+}
+
+func (m *member) obstacleTo(a *Ask, now timeline.Instant) Obstacle {
+	wait := m.throttle.Check(a.forThrottle())
+	if wait.Reason == throttle.TooLarge {
+		return Obstacle{Reason: TooLarge, binds: theCall}
+	}
+	own := m.evidence.obstacleTo(a.Tenant, now)
+	if down := m.breaker.Status().RetryAfter; down > 0 {
+		o := Obstacle{Reason: Down, Recheck: max(down, own.Recheck)}
+		if m.outOfCredit {
+			o.Reason = OutOfCredit
+		}
+		return o
+	}
+	if own.Reason != None {
+		return own
+	}
+	if left := m.tierPaused[a.Tier].Sub(now); a.Tier != Standard && left > 0 {
+		return Obstacle{Reason: Paused, Recheck: left, atLeast: left, binds: theCall}
+	}
+	o := Obstacle{Recheck: wait.For, atLeast: wait.AtLeast, Silent: m.silence.repels(a.Tenant, m.patience(), now)}
 	switch wait.Reason {
 	case throttle.None:
 	case throttle.Slots:
@@ -80,40 +113,20 @@ func (m *member) isNewPause(d time.Duration, now timeline.Instant) bool {
 	return d > 0 && (m.pausedUntil <= now || now.Add(d) >= m.pausedUntil.Add(pauseNews))
 }
 
+// takeNews returns what has changed. If that can strand the entries that have a
+// fallback, each will be offered a way off, wherever it stands.
 func (m *member) takeNews(mayBePaused bool, now timeline.Instant) (news News) {
-	if m.news.BreakerChanged {
-		news, m.news = m.news, News{}
-	}
 	if mayBePaused {
 		if d := m.throttle.PausedFor(); m.isNewPause(d, now) {
-			m.pausedUntil, news.PausedFor = now.Add(d), d
+			m.pausedUntil, m.news.PausedFor, m.news.Route, m.news.Tenant = now.Add(d), d, m.route, ""
 		}
+	}
+	if m.news.Route == nil {
+		return News{}
+	}
+	news, m.news = m.news, News{}
+	if home := m.home.Load(); news.stranding() && !home.table.cfg.Force {
+		home.diverting = home.movable.Front()
 	}
 	return news
-}
-
-// judge tells the breaker how an attempt ended, and settles unclear blame. The
-// breaker counts calls, so an attempt that will be repeated counts only as a probe.
-func (m *member) judge(hold *breaker.Hold, end *Ending, now timeline.Instant) failure.Blame {
-	defer hold.Cancel()
-	switch end.Blame {
-	case failure.Success:
-		hold.Settle(breaker.Success)
-		m.witnesses.record(now, end.Tenant, false)
-		m.retries.earn()
-	case failure.Provider:
-		m.witnesses.record(now, end.Tenant, true)
-		if !end.Repeating || hold.Probe() {
-			hold.Settle(breaker.Failure)
-		}
-	case failure.Account:
-		m.breaker.Trip()
-		m.outOfCredit = true
-	case failure.Unclear:
-		if m.witnesses.record(now, end.Tenant, true); !m.witnesses.othersFailing(now, end.Tenant) {
-			return failure.Tenant
-		}
-	case failure.Nobody, failure.Tenant:
-	}
-	return end.Blame
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/llmsched/llmsched/throttle"
@@ -30,7 +31,43 @@ type Obstacle struct {
 	// Recheck is when to ask again. At 0, only the end of a call can clear it.
 	Recheck time.Duration
 
+	// Silent says that the route has stopped answering. That alone stops no call.
+	Silent bool
+
+	binds              scope
 	atLeast, pausedFor time.Duration
+}
+
+// scope says whom an obstacle is in the way of.
+type scope uint8
+
+const (
+	everyone scope = iota
+	theCall        // and others like it
+	theTenant
+)
+
+// either returns the obstacle of a call that may go once o or other has cleared.
+func (o Obstacle) either(other Obstacle) Obstacle {
+	if other.Sooner(o) {
+		o, other = other, o
+	}
+	if other.Reason == TooLarge {
+		return o
+	}
+	if o.down() && !other.down() {
+		o, other = other, o // a call that can wait for one member is not refused for another
+	}
+	if other.Recheck > 0 {
+		o.Recheck = min(cmp.Or(o.Recheck, other.Recheck), other.Recheck)
+	}
+	if other.down() {
+		other.atLeast, other.pausedFor = other.Recheck, other.Recheck
+	}
+	o.pausedFor = min(max(o.atLeast, o.pausedFor), max(other.atLeast, other.pausedFor))
+	o.atLeast, o.binds = min(o.atLeast, other.atLeast), min(o.binds, other.binds)
+	o.Silent = o.Silent && (other.Silent || other.down())
+	return o
 }
 
 func (o Obstacle) down() bool { return o.Reason == Down || o.Reason == OutOfCredit }
@@ -54,8 +91,12 @@ func (o Obstacle) Sooner(other Obstacle) bool {
 
 // Repels reports whether a call with this much time left should try a fallback.
 func (o Obstacle) Repels(left time.Duration) bool {
-	return o.Reason == TooLarge || o.down() || o.Reason != None && max(o.atLeast, o.pausedFor) > left
+	return o.Reason == TooLarge || o.down() || o.Silent || o.Reason != None && max(o.atLeast, o.pausedFor) > left
 }
+
+// Threatens reports whether a call with this much time left should try a fallback
+// that has room now. The end of another call may yet let it start in time.
+func (o Obstacle) Threatens(left time.Duration) bool { return o.Repels(left) || o.Recheck > left }
 
 // Defeats reports whether a call with nowhere else to go should be refused now.
 // Batch work waits out most things, but a blocked caller is not kept through a

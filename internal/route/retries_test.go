@@ -12,7 +12,7 @@ import (
 func TestBudgetIsEarnedBackBySuccessesAndTime(t *testing.T) {
 	var budget retryBudget
 	spend := func(now time.Duration) (retries int) {
-		for budget.take(timeline.Instant(now)) {
+		for budget.take("a", timeline.Instant(now)) {
 			retries++
 		}
 		return retries

@@ -1,8 +1,9 @@
 // Package route owns the routes. A route is a pair of fair queues in front of one
 // or more members, each of which is a provider quota with its own throttle, breaker
-// and pause.
+// and pause. Every route has a member of its own. A pool uses other routes' instead,
+// and the calls that name those routes then wait in the pool's queues.
 //
-// A call either takes a [Seat] at once, with [Route.Admit], or waits as an [Entry]
+// A call either takes a [Seat] at once, with [Ask.Admit], or waits as an [Entry]
 // until its [Waiter] is told of a [Decision]. Each route has one lock. Under it the
 // route calls only gates, [Workers] and the timer; waiters are told after it has
 // been released.
@@ -11,6 +12,7 @@ package route
 import (
 	"container/list"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"github.com/llmsched/llmsched/internal/agenda"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/timer"
+	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
 )
 
@@ -27,8 +30,40 @@ const forever = time.Duration(math.MaxInt64)
 
 // Call is what a route needs to know of a call.
 type Call struct {
-	Priority      throttle.Priority
+	Priority throttle.Priority
+	Tier     Tier
+	// Stateful binds the call to a pool's first member.
+	Stateful bool
+	// Affinity is 0 for none.
+	Affinity      uint32
 	Input, Output int64
+}
+
+// Tier is a class of service that a provider can run out of by itself.
+type Tier uint8
+
+// The tiers.
+const (
+	Standard Tier = iota
+	Flex          // shares the standard limits
+	Fast          // has limits of its own
+	tiers
+)
+
+// Ask is a call that wants a seat on a route.
+type Ask struct {
+	Call
+	Route    *Route
+	Tenant   string
+	Deadline timeline.Instant
+	// Failed lists the members of a pool that have failed the call.
+	Failed []Failed
+}
+
+// Failed is a member that has failed a call. ForGood says that a retry will not help.
+type Failed struct {
+	Route   *Route
+	ForGood bool
 }
 
 // Tokens returns the call's estimate.
@@ -42,21 +77,28 @@ func (c Call) forThrottle() throttle.Call {
 type Route struct {
 	name      string
 	table     *Table
+	own       *member
+	targets   atomic.Pointer[[]spendcap.Target]
+	stall     atomic.Int64 // a Duration
 	dedicated atomic.Bool
 	lastUsed  atomic.Int64 // an Instant, to within a second
 	waiting   atomic.Int64 // entries in the queues
 
 	// The table's lock guards these.
-	settings Settings
-	founder  *string // the tenant that first named the route; nil if it was configured
+	settings   Settings
+	configured bool
+	founder    *string // the tenant that first named the route; nil if it is configured or in a pool
 
-	mu      sync.Mutex
-	clock   *timeline.Step
-	members []*member
+	mu         sync.Mutex
+	clock      *timeline.Step
+	members    []*member
+	slowAnswer time.Duration // of the member that answered last
 
 	queues      [2]*fairqueue.Queue[*Entry] // by priority
 	queued      [2]int
 	weight      float64 // of the tenant that the queues are about to ask about
+	sides       []*sideLane
+	resting     bool // a tenant has been parked for a time since the queues were last empty
 	deadlines   agenda.Agenda[*Entry]
 	overdue     []*Entry      // expired at the head of a queue; the tenant of each is parked
 	overdueNext bool          // chores alternate between overdue and deadlines
@@ -72,11 +114,11 @@ type Route struct {
 func (t *Table) newRoute(name string, settings Settings) (*Route, error) {
 	r := &Route{name: name, table: t, clock: timeline.NewStep(t.cfg.Clock), alarmAt: timeline.Never}
 	r.lastUsed.Store(int64(r.clock.Set(t.cfg.Timer.Now())))
-	only, err := newMember(r.clock, t.throttleConfigLocked(settings), t.cfg.Breaker)
+	only, err := newMember(r, t.throttleConfigLocked(settings), t.cfg.Breaker)
 	if err != nil {
 		return nil, err
 	}
-	r.members = []*member{only}
+	r.own, r.members = only, []*member{only}
 	for priority := range r.queues {
 		r.queues[priority], err = fairqueue.New(fairqueue.Config[*Entry]{
 			Clock:  r.clock,
@@ -102,13 +144,17 @@ func (r *Route) Name() string {
 // lock takes the lock and returns the route's time, which is at least now.
 func (r *Route) lock(now timeline.Instant) timeline.Instant {
 	r.mu.Lock()
-	return r.clock.Set(now)
+	now = r.clock.Set(now)
+	if r.members[0] != r.own {
+		for _, m := range r.members {
+			m.route.clock.Set(now)
+		}
+	}
+	return now
 }
 
-func (r *Route) advance(now timeline.Instant) {
-	r.lock(now)
-	defer r.mu.Unlock()
-}
+// StallTimeout returns how long an attempt on the route may show no output, or 0.
+func (r *Route) StallTimeout() time.Duration { return time.Duration(r.stall.Load()) }
 
 // touch seldom writes, so that the cores that share a route do not fight over it.
 func (r *Route) touch(now timeline.Instant) {
@@ -118,73 +164,71 @@ func (r *Route) touch(now timeline.Instant) {
 }
 
 // Admit gives a seat at once if there is room and no interactive call is waiting.
-func (r *Route) Admit(call Call, seat *Seat, now timeline.Instant) bool {
-	r.lock(now)
+func (a *Ask) Admit(seat *Seat, now timeline.Instant) bool {
+	r, now := a.Route.own.lock(now)
 	defer r.mu.Unlock()
 	if r.queued[throttle.Interactive] > 0 {
 		return false
 	}
-	for _, m := range r.members {
-		if r.occupyLocked(m, call, seat, false) {
-			return true
-		}
+	if members := r.eligibleLocked(a); len(members) == 1 {
+		return r.occupyLocked(members[0], a, seat, false, now) // which asks its throttle only once
 	}
-	return false
+	c := r.pickLocked(a, 0, now)
+	return (c.Reason == None || r.table.cfg.Force) && r.occupyLocked(c.member, a, seat, true, now)
 }
 
-// Obstacle returns what would keep the call from starting, if it were next.
-func (r *Route) Obstacle(call Call, now timeline.Instant) Obstacle {
-	r.lock(now)
+// Prospect is what a call can expect of a route.
+type Prospect struct {
+	// Obstacle would keep the call from starting, if it were next.
+	Obstacle
+	// Ready says that there is none, and that no call would be stuck ahead of it.
+	Ready bool
+	// Fresh says that its best hope is a member that has not failed it.
+	Fresh bool
+}
+
+// Prospect returns what the call can expect.
+func (a *Ask) Prospect(now timeline.Instant) Prospect {
+	r, now := a.Route.own.lock(now)
 	defer r.mu.Unlock()
-	_, o := r.pickLocked(call)
-	return o
-}
-
-// pickLocked chooses the member for a call whose turn has come: the first with
-// room, or else the one that is to be asked again soonest.
-func (r *Route) pickLocked(call Call) (best *member, least Obstacle) {
-	for _, m := range r.members {
-		o := m.obstacleTo(call)
-		if o.Reason == None || r.table.cfg.Force {
-			return m, Obstacle{}
-		}
-		if best == nil || o.Sooner(least) {
-			best, least = m, o
-		}
+	if r.table.cfg.Force {
+		return Prospect{Ready: true}
 	}
-	return best, least
+	c := r.pickLocked(a, 0, now)
+	ahead := r.queued[throttle.Interactive] > 0 || a.Priority == throttle.Batch && r.queued[throttle.Batch] > 0
+	return Prospect{
+		Obstacle: c.Obstacle, Ready: c.Reason == None && !c.Silent && (!ahead || r.blockedBy == None),
+		Fresh: !slices.ContainsFunc(a.Failed, func(f Failed) bool { return f.Route == c.member.route }),
+	}
 }
 
 // Pause stops the route for d, as another replica's 429 asks. Serve must follow.
-func (r *Route) Pause(d time.Duration, now timeline.Instant) (news News) {
-	now = r.lock(now)
-	defer r.mu.Unlock()
-	for _, m := range r.members {
-		if m.isNewPause(d, now) {
-			m.throttle.Pause(d)
-			news = r.newsLocked(m, true, now)
-		}
+func (r *Route) Pause(d time.Duration, now timeline.Instant) News {
+	m := r.own
+	home, now := m.lock(now)
+	defer home.mu.Unlock()
+	if !m.isNewPause(d, now) {
+		return News{}
 	}
-	return news
+	m.throttle.Pause(d)
+	return m.takeNews(true, now)
 }
 
-// ResetBreaker closes the members' breakers. Serve must follow.
-func (r *Route) ResetBreaker(now timeline.Instant) (news News) {
-	now = r.lock(now)
-	defer r.mu.Unlock()
-	for _, m := range r.members {
+// ResetBreaker closes the breakers of the route or its members, for all tenants.
+// Serve must follow.
+func (r *Route) ResetBreaker(now timeline.Instant) (news []News) {
+	home, now := r.own.lock(now)
+	defer home.mu.Unlock()
+	for _, m := range home.eligibleLocked(&Ask{Route: r}) {
 		m.breaker.Reset()
-		news = r.newsLocked(m, false, now)
+		m.pardon()
+		news = append(news, m.takeNews(false, now))
 	}
 	return news
 }
 
-// newsLocked returns what has changed on a member. If that can strand the entries
-// that have a fallback, each will be offered a way off, wherever it stands.
-func (r *Route) newsLocked(m *member, mayBePaused bool, now timeline.Instant) News {
-	news := m.takeNews(mayBePaused, now)
-	if news.stranding() && !r.table.cfg.Force {
-		r.diverting = r.movable.Front()
+func (r *Route) unparkLocked(tenant string) {
+	for _, queue := range r.queues {
+		queue.Unpark(tenant)
 	}
-	return news
 }

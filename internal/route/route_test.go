@@ -26,11 +26,11 @@ func (loop) WakeAfter(time.Duration, func()) {}
 
 type rig struct {
 	*route.Route
-	table    *route.Table
-	clock    loop
-	timer    *timer.Timer
-	decided  []route.Decision
-	stranded int
+	table           *route.Table
+	clock           loop
+	timer           *timer.Timer
+	decided         []route.Decision
+	stranded, seats int
 }
 
 func newRig(t *testing.T, slots int) *rig {
@@ -47,9 +47,10 @@ func newRig(t *testing.T, slots int) *rig {
 
 // tenant stands for all of one tenant's waiters.
 type tenant struct {
-	rig  *rig
-	name string
-	gate gate.Gate
+	rig      *rig
+	name     string
+	gate     gate.Gate
+	priority throttle.Priority
 }
 
 func (r *rig) tenant(name string) *tenant {
@@ -58,19 +59,24 @@ func (r *rig) tenant(name string) *tenant {
 	return t
 }
 
-func (t *tenant) Name() string                            { return t.name }
-func (t *tenant) Weight() float64                         { return 1 }
-func (t *tenant) Gate() *gate.Gate                        { return &t.gate }
-func (t *tenant) Tenant() gate.Tenant                     { return t }
-func (t *tenant) Workers() route.Workers                  { return nil }
-func (t *tenant) Granted(timeline.Instant)                {}
-func (t *tenant) Stranded(*route.Route, timeline.Instant) { t.rig.stranded++ }
+func (t *tenant) Name() string                                  { return t.name }
+func (t *tenant) Weight() float64                               { return 1 }
+func (t *tenant) Gate() *gate.Gate                              { return &t.gate }
+func (t *tenant) Tenant() gate.Tenant                           { return t }
+func (t *tenant) Workers() route.Workers                        { return nil }
+func (t *tenant) Granted(timeline.Instant)                      {}
+func (t *tenant) Stranded(*route.Route, bool, timeline.Instant) { t.rig.stranded++ }
+
+func (t *tenant) Ask() route.Ask {
+	return route.Ask{Call: route.Call{Priority: t.priority, Input: 1000}, Route: t.rig.Route, Tenant: t.name}
+}
 
 func (t *tenant) Decided(d route.Decision, _ timeline.Instant) {
 	t.rig.decided = append(t.rig.decided, d)
 }
 
 func (t *tenant) enter(n int, priority throttle.Priority, movable bool) {
+	t.priority = priority
 	for range n {
 		now := t.rig.timer.Now()
 		e := &route.Entry{Call: route.Call{Priority: priority, Input: 1000}, Waiter: t, Deadline: now.Add(time.Hour), Movable: movable}
@@ -83,12 +89,13 @@ func (t *tenant) enter(n int, priority throttle.Priority, movable bool) {
 func (r *rig) occupy(t *testing.T) *route.Seat {
 	t.Helper()
 	seat := new(route.Seat)
-	require.True(t, r.Admit(route.Call{}, seat, r.timer.Now()))
+	require.True(t, (&route.Ask{Route: r.Route, Tenant: strconv.Itoa(r.seats)}).Admit(seat, r.timer.Now()))
+	r.seats++
 	return seat
 }
 
-func (r *rig) settle(seat *route.Seat, tenant string, blame failure.Blame) {
-	seat.Settle(&route.Ending{Tenant: tenant, Estimated: true, Blame: blame}, r.timer.Now())
+func (r *rig) settle(seat *route.Seat, blame failure.Blame) {
+	seat.Settle(&route.Ending{Estimated: true, Blame: blame}, r.timer.Now())
 	r.Serve(r.timer.Now())
 }
 
@@ -164,8 +171,8 @@ func TestEntriesWithAFallbackAreWalkedOnceForEachOutage(t *testing.T) {
 		seats = append(seats, r.occupy(t))
 	}
 	r.tenant("a").enter(waiting, throttle.Batch, true)
-	for i, seat := range seats {
-		r.settle(seat, strconv.Itoa(i), failure.Account)
+	for _, seat := range seats {
+		r.settle(seat, failure.Account)
 	}
 	assert.LessOrEqual(t, r.stranded, slots, "the end of a call asks only the head")
 
@@ -182,5 +189,5 @@ func TestDedicatedRouteIsNotFoundByAModelsName(t *testing.T) {
 	require.ErrorIs(t, err, route.ErrDedicated)
 	found, err := r.table.Find("a", "listed", "", 0)
 	require.NoError(t, err)
-	assert.Same(t, own, found)
+	assert.Same(t, own[0], found)
 }

@@ -15,7 +15,7 @@ import (
 
 // Seat is what one attempt holds on a route: a slot, quota, the breaker's leave
 // and its turn. The first of Settle and Cancel ends it, and the zero Seat has ended.
-// It may be moved until it is shared; its route's lock then guards it.
+// It may be moved until it is shared; the lock of its member's home then guards it.
 //
 // Whatever changes a Seat may make room, so [Route.Serve] must follow.
 type Seat struct {
@@ -24,25 +24,35 @@ type Seat struct {
 	// Overruled is what stood in the way of a seat that was taken by force.
 	Overruled *Obstacle
 
-	route   *Route
-	member  *member // nil once the seat has ended
+	queue   *Route // that gave the turn
+	member  *member
+	model   string
+	tenant  string
+	number  uint64
+	given   timeline.Instant
 	breaker breaker.Hold
 	quota   throttle.Hold
 	turn    fairqueue.Hold[*Entry]
+	hint    time.Duration // the retry time that has been acted on
 
-	freeCacheReads, answered bool
-	hint                     time.Duration // the retry time that the throttle was given
+	tier           Tier
+	held           bool
+	probe          bool // of its tenant's bar
+	answered       bool // a status has come
+	heard          bool // output or a refusal has
+	freeCacheReads bool
 }
 
 // occupyLocked takes a seat if there is room, which is sure if it was just checked.
-func (r *Route) occupyLocked(m *member, call Call, seat *Seat, checked bool) bool {
-	ask := call.forThrottle()
+func (r *Route) occupyLocked(m *member, a *Ask, seat *Seat, checked bool, now timeline.Instant) bool {
+	ask := a.forThrottle()
 	ask.Force = checked || r.table.cfg.Force
+	troubled := len(m.evidence.suspects) > 0 || a.Tier != Standard
 	if r.table.cfg.Force {
-		if o := m.obstacleTo(call); o.Reason != None {
+		if o := m.obstacleTo(a, now); o.Reason != None {
 			seat.Overruled = new(o)
 		}
-	} else if !checked && m.breaker.Status().State != breaker.Closed && m.obstacleTo(call).Reason != None {
+	} else if !checked && (troubled || m.breaker.Status().State != breaker.Closed) && m.obstacleTo(a, now).Reason != None {
 		return false // a call that will not go must not make the breaker half open
 	}
 	var err error
@@ -51,67 +61,131 @@ func (r *Route) occupyLocked(m *member, call Call, seat *Seat, checked bool) boo
 		seat.breaker.Cancel()
 		return false
 	}
-	seat.route, seat.member, seat.freeCacheReads, seat.News = r, m, m.freeCacheReads, m.takeNews(false, 0)
+	m.seats++
+	m.silence.begin(a.Tenant, now)
+	r.spreadLocked(m)
+	seat.queue, seat.member, seat.model, seat.tenant, seat.number, seat.given = r, m, m.model, a.Tenant, m.seats, now
+	seat.tier, seat.held, seat.probe, seat.freeCacheReads = a.Tier, true, troubled && m.beginProbe(a.Tenant, now), m.freeCacheReads
+	seat.News = m.takeNews(false, now)
 	return true
 }
 
-// Route returns the route that gave the seat, or nil.
-func (s *Seat) Route() *Route { return s.route }
+// Route returns the route whose quota the seat uses, or nil. It is never a pool.
+func (s *Seat) Route() *Route {
+	if s.member == nil {
+		return nil
+	}
+	return s.member.route
+}
+
+// Model returns the model that the seat's pool gives its member, or "".
+func (s *Seat) Model() string { return s.model }
+
+func (s *Seat) isProbe() bool { return s.probe || s.breaker.Probe() }
+
+// AwaitsOutput reports whether other calls are waiting for the Output of a seat that
+// has yet to be shared.
+func (s *Seat) AwaitsOutput() bool { return s.isProbe() }
 
 // Paused reports whether the provider has asked the call to wait.
 func (s *Seat) Paused(now timeline.Instant) bool {
-	s.route.lock(now)
-	defer s.route.mu.Unlock()
-	return s.pausedLocked()
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	return s.pausedLocked(now)
 }
 
-func (s *Seat) pausedLocked() bool {
-	return s.member != nil && !s.route.table.cfg.Force && s.member.throttle.Check(throttle.Call{}).Reason == throttle.Paused
+func (s *Seat) pausedLocked(now timeline.Instant) bool {
+	m := s.member
+	return s.held && !s.queue.table.cfg.Force && (m.throttle.Check(throttle.Call{}).Reason == throttle.Paused ||
+		!s.probe && m.evidence.obstacleTo(s.tenant, now).Reason == Paused)
 }
 
 // Confirm notes that a batch job is starting, unless the route has been paused
 // since its turn came.
 func (s *Seat) Confirm(now timeline.Instant) bool {
-	now = s.route.lock(now)
-	defer s.route.mu.Unlock()
-	if s.pausedLocked() {
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	if s.pausedLocked(now) {
 		return false
 	}
-	s.route.batchMoved = now
+	home.batchMoved = now
 	return true
 }
 
-// Observe passes on the provider's status and headers.
-func (s *Seat) Observe(status int, snapshot quota.Snapshot, now timeline.Instant) News {
-	now = s.route.lock(now)
-	defer s.route.mu.Unlock()
-	return s.observeLocked(status, snapshot, now)
+// Answer is the head of a provider's reply.
+type Answer struct {
+	// Status is as a throttle is to see it.
+	Status int
+	Quota  quota.Snapshot
+	// TierOnly says that a 429 is about the call's tier alone.
+	TierOnly bool
+	// Output says that the reply is known to be under way.
+	Output bool
 }
 
-func (s *Seat) observeLocked(status int, snapshot quota.Snapshot, now timeline.Instant) News {
-	if s.member == nil {
+// Observe passes on the provider's status and headers.
+func (s *Seat) Observe(answer Answer, now timeline.Instant) News {
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	return s.observeLocked(answer, now)
+}
+
+func (s *Seat) observeLocked(answer Answer, now timeline.Instant) News {
+	m := s.member
+	if !s.held {
 		return News{}
 	}
 	s.answered = true
-	s.quota.Observe(status, snapshot)
-	limited := status == http.StatusTooManyRequests
+	m.measure(answer.Quota.Limits)
+	limited := answer.Status == http.StatusTooManyRequests
 	if limited {
-		s.hint = snapshot.RetryAfter
+		if s.hint = answer.Quota.RetryAfter; m.keepsToItself(s, s.hint, answer.TierOnly, now) {
+			answer.Status, answer.Quota = http.StatusBadRequest, quota.Snapshot{}
+		}
 	}
-	return s.route.newsLocked(s.member, limited, now)
+	s.quota.Observe(answer.Status, answer.Quota)
+	if answer.Output {
+		s.outputLocked(now)
+	} else if answer.Status >= http.StatusMultipleChoices {
+		m.hear(s, false, now)
+	}
+	return m.takeNews(limited, now)
+}
+
+// Output notes the call's first output, which is all that a probe has to show.
+func (s *Seat) Output(now timeline.Instant) News {
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	if s.held {
+		s.outputLocked(now)
+	}
+	return s.member.takeNews(false, now)
+}
+
+func (s *Seat) outputLocked(now timeline.Instant) {
+	if s.member.hear(s, true, now); s.isProbe() {
+		s.member.vouch(s)
+		s.member.endProbe(s, now)
+		s.breaker = breaker.Hold{}
+	}
 }
 
 // ObserveFailure tells the throttle what an error says and Observe did not.
 func (s *Seat) ObserveFailure(class failure.Class, reply failure.Reply, now timeline.Instant) News {
-	now = s.route.lock(now)
-	defer s.route.mu.Unlock()
+	m := s.member
+	home, now := m.lock(now)
+	defer home.mu.Unlock()
 	limited := class == failure.RateLimit
 	switch {
 	case !s.answered && (limited || reply.Status >= http.StatusBadRequest):
-		return s.observeLocked(class.ThrottleStatus(reply.Status), quota.Snapshot{RetryAfter: reply.RetryAfter}, now)
-	case s.member != nil && limited && reply.RetryAfter > s.hint:
-		s.member.throttle.Pause(reply.RetryAfter)
-		return s.route.newsLocked(s.member, true, now)
+		return s.observeLocked(Answer{
+			Status: class.ThrottleStatus(reply.Status), Quota: quota.Snapshot{RetryAfter: reply.RetryAfter}, TierOnly: reply.TierOnly(),
+		}, now)
+	case s.held && limited && reply.RetryAfter > s.hint:
+		if !m.keepsToItself(s, reply.RetryAfter, reply.TierOnly(), now) {
+			m.throttle.Pause(reply.RetryAfter)
+		}
+		return m.takeNews(true, now)
 	}
 	return News{}
 }
@@ -119,20 +193,22 @@ func (s *Seat) ObserveFailure(class failure.Class, reply failure.Reply, now time
 // TakeRetry reports whether the member's budget allows one more retry of an
 // outage, and counts it if so.
 func (s *Seat) TakeRetry(now timeline.Instant) bool {
-	now = s.route.lock(now)
-	defer s.route.mu.Unlock()
-	return s.member != nil && s.member.retries.take(now)
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	return s.held && s.member.retries.take(s.tenant, now)
 }
 
 // Ending is how an attempt that was started ended.
 type Ending struct {
-	Tenant    string
 	Usage     spendcap.Usage
 	Estimated bool
 	// Unsent says that no connection was made.
 	Unsent bool
+	Class  failure.Class
 	Blame  failure.Blame
-	// Repeating says that another attempt on this route will follow.
+	// TimedOut says that time ran out: the caller's, the tenant's or the route's.
+	TimedOut bool
+	// Repeating says that another attempt on this member may follow.
 	Repeating bool
 }
 
@@ -147,39 +223,56 @@ func (s *Seat) Tokens(u spendcap.Usage) int64 {
 // Settle ends the seat of a call that was started. It returns the blame, which is
 // the tenant's if it was unclear and others are not failing.
 func (s *Seat) Settle(end *Ending, now timeline.Instant) (failure.Blame, News) {
-	r, u := s.route, end.Usage
-	r.touch(now)
-	now = r.lock(now)
-	defer r.mu.Unlock()
-	m := s.member
-	if m == nil {
+	m, u := s.member, end.Usage
+	m.route.touch(now)
+	home, now := m.lock(now)
+	if home != s.queue {
+		defer s.queue.withLock(now, func() { s.turn.Settle(s.Tokens(u)) })
+	}
+	defer home.mu.Unlock()
+	if !s.held {
 		return failure.Nobody, News{}
 	}
-	s.member = nil
+	if s.held = false; home == s.queue {
+		s.turn.Settle(s.Tokens(u))
+	}
 	if end.Unsent && !s.answered {
 		s.quota.Cancel()
 	}
 	s.quota.Settle(throttle.Usage{
 		Input: u.Input, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Output: u.Output, Known: !end.Estimated,
 	})
-	s.turn.Settle(s.Tokens(u))
-	blame := m.judge(&s.breaker, end, now)
-	return blame, r.newsLocked(m, false, now)
+	if end.TimedOut || end.Class == failure.Cancelled || end.Unsent {
+		m.miss(s, end.TimedOut, now)
+	} else {
+		m.hear(s, end.Blame == failure.Success, now)
+	}
+	blame := m.judge(s, end, now)
+	return blame, m.takeNews(false, now)
 }
 
 // Cancel gives everything back.
 func (s *Seat) Cancel(now timeline.Instant) {
-	if s.route == nil {
+	if s.member == nil {
 		return
 	}
-	s.route.lock(now)
-	defer s.route.mu.Unlock()
-	s.cancelLocked()
+	s.queue.withLock(now, func() { s.turn.Cancel() })
+	home, now := s.member.lock(now)
+	defer home.mu.Unlock()
+	s.cancelLocked(now)
 }
 
-func (s *Seat) cancelLocked() {
-	s.member = nil
-	s.turn.Cancel()
-	s.quota.Cancel()
-	s.breaker.Cancel()
+func (s *Seat) cancelLocked(now timeline.Instant) {
+	if s.held {
+		s.held = false
+		s.quota.Cancel()
+		s.member.miss(s, false, s.given)
+		s.member.endProbe(s, now)
+	}
+}
+
+func (r *Route) withLock(now timeline.Instant, do func()) {
+	r.lock(now)
+	defer r.mu.Unlock()
+	do()
 }

@@ -1,6 +1,11 @@
 package route
 
 import (
+	"cmp"
+	"math/bits"
+	"slices"
+
+	"github.com/llmsched/llmsched/fairqueue"
 	"github.com/llmsched/llmsched/internal/gate"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/throttle"
@@ -12,9 +17,9 @@ const maxSteps = 64
 
 // round is one run of serve.
 type round struct {
-	own    *Entry // whose Decision is returned
-	puller *Pull  // likewise, for any one job of these workers
-	asked  *Entry // was told that it is stranded, and has stayed
+	own    *Entry   // whose Decision is returned
+	puller *Pull    // likewise, for any one job of these workers
+	asked  []*Entry // were told that they are stranded, and have stayed
 	steps  int
 }
 
@@ -23,13 +28,16 @@ type step struct {
 	Decision
 	worker   chan<- Decision // who is to be handed it, if not its Waiter
 	stranded Waiter
+	pressed  bool
 	finished bool
 }
 
 // Serve starts what fits, after anything that may have made room.
 func (r *Route) Serve(now timeline.Instant) {
-	if r != nil && r.waiting.Load() > 0 {
-		r.serve(new(round), now)
+	for ; r != nil; r = r.Pool() {
+		if r.waiting.Load() > 0 {
+			r.serve(new(round), now)
+		}
 	}
 }
 
@@ -68,8 +76,10 @@ func (r *Route) serve(round *round, now timeline.Instant) (own Decision) {
 		case s.finished:
 			return own
 		case s.stranded != nil:
-			s.stranded.Stranded(r, now)
+			s.stranded.Stranded(r, false, now)
 		case e == nil:
+		case s.Misplaced:
+			e.Waiter.Decided(s.Decision, now)
 		case s.worker != nil:
 			s.worker <- s.Decision
 		case e == round.own:
@@ -82,46 +92,113 @@ func (r *Route) serve(round *round, now timeline.Instant) (own Decision) {
 	}
 }
 
+// search is one step's look for an entry that can go.
+type search struct {
+	promised  memberSet        // to the entries that were passed over
+	next      timeline.Instant // when one of those may be able to go
+	blockedBy Reason           // what stops the first of them
+	suspended int
+	tenants   [maxSuspended]suspension
+}
+
+type suspension struct {
+	queue  *fairqueue.Queue[*Entry]
+	tenant string
+}
+
+// maxSuspended bounds the tenants that one step passes over.
+const maxSuspended = 8
+
 func (r *Route) stepLocked(round *round, now timeline.Instant) step {
 	if round.steps++; round.steps > maxSteps {
 		return r.finishLocked(round, now, now)
 	}
+	if len(r.sides) > 0 {
+		if r.openSidesLocked(); round.puller != nil {
+			round.puller.InOrder = true
+		}
+	}
+	look := search{next: timeline.Never}
+	s, again := r.examineLocked(round, &look, now)
+	for again {
+		s, again = r.examineLocked(round, &look, now)
+	}
+	for _, passed := range look.tenants[:look.suspended] {
+		passed.queue.Unpark(passed.tenant)
+	}
+	if s.finished {
+		r.blockedBy = look.blockedBy
+		return r.finishLocked(round, look.next, now)
+	}
+	return s
+}
+
+// examineLocked deals with the entry at the head. It reports whether that was passed
+// over, so that the next is to be examined in the same step.
+func (r *Route) examineLocked(round *round, look *search, now timeline.Instant) (_ step, again bool) {
 	e, inOrder := r.headLocked(round.puller)
 	if e == nil {
-		r.blockedBy = None
-		return r.finishLocked(round, timeline.Never, now)
+		return step{finished: true}, false
 	}
-	tenant, workers := e.Waiter.Tenant(), e.Waiter.Workers()
+	tenant, workers, ask := e.Waiter.Tenant(), e.Waiter.Workers(), e.Waiter.Ask()
+	if ask.Route.own.home.Load() != r {
+		r.removeLocked(e)
+		return step{Decision: Decision{Entry: e, Misplaced: true}}, false
+	}
 	if !inOrder {
 		if tenant.Gate().Ask(r) != gate.Open {
 			round.puller = nil // another worker has just used the room, and this one will look again
-			return step{}
+			return step{}, false
 		}
 		// If anything else is amiss with this job, the next step goes by the route's order.
 		round.puller.InOrder = true
 	}
 	if r.passOverLocked(e, tenant, workers, now) {
-		return step{}
+		return step{}, false
 	}
-	m, o := r.pickLocked(e.Call)
+	c := r.pickLocked(&ask, look.promised, now)
 	switch left := e.Deadline.Sub(now); {
-	case o.Reason == None:
+	case e.Movable && c.Threatens(left) && !slices.Contains(round.asked, e):
+		round.asked = append(round.asked, e)
+		return step{stranded: e.Waiter}, false
+	case c.Reason == None || r.table.cfg.Force:
 		pulled := round.puller != nil && round.puller.Workers == workers
-		return r.grantLocked(e, m, inOrder, workers == nil || pulled)
-	case !e.Movable && o.Defeats(e.Priority, workers == nil, left):
+		return r.grantLocked(e, &ask, c.member, inOrder, workers == nil || pulled, now), false
+	case !e.Movable && c.Defeats(e.Priority, workers == nil, left):
 		r.removeLocked(e)
-		return step{Decision: Decision{Entry: e, Obstacle: o}}
-	case e.Movable && o.Repels(left) && e != round.asked:
-		round.asked = e
-		return step{stranded: e.Waiter}
+		return step{Decision: Decision{Entry: e, Obstacle: c.Obstacle}}, false
 	case !inOrder:
-		return step{}
+		return step{}, false
+	case c.binds == theTenant:
+		r.queues[e.Priority].Park(ask.Tenant, c.Recheck)
+		r.resting = true
+		return step{}, false
 	}
-	r.blockedBy = o.Reason
-	if o.Recheck == 0 {
-		return r.finishLocked(round, timeline.Never, now)
+	again = r.waitLocked(e, &c, look, now)
+	return step{finished: !again}, again
+}
+
+// waitLocked notes what the entry at the head is waiting for. If that leaves a member
+// for the entries behind it, it lets them go ahead for this step and returns true.
+func (r *Route) waitLocked(e *Entry, c *choice, look *search, now timeline.Instant) bool {
+	look.blockedBy, look.promised = cmp.Or(look.blockedBy, c.Reason), look.promised|c.taken
+	if c.Recheck > 0 {
+		look.next = min(look.next, now.Add(c.Recheck))
 	}
-	return r.finishLocked(round, now.Add(o.Recheck), now)
+	switch queue := r.queues[e.Priority]; {
+	case bits.OnesCount64(uint64(look.promised)) == len(r.members):
+		return false
+	case e.lists != nil && e.lists.side != nil:
+		queue.SetOpen(e.lists.side.id, false)
+	case look.suspended == maxSuspended:
+		return false
+	default:
+		tenant := e.Waiter.Tenant().Name()
+		queue.Suspend(tenant)
+		look.tenants[look.suspended] = suspension{queue, tenant}
+		look.suspended++
+	}
+	return true
 }
 
 // headLocked returns the entry to serve next, and whether it is next in the route's
@@ -129,7 +206,7 @@ func (r *Route) stepLocked(round *round, now timeline.Instant) step {
 func (r *Route) headLocked(pull *Pull) (e *Entry, inOrder bool) {
 	batch := r.queues[throttle.Batch]
 	if pull != nil && pull.InOrder {
-		batch.SetOpen(pull.Workers.Lane(), true)
+		r.setOpenLocked(pull.Workers, true)
 	}
 	for priority, queue := range r.queues {
 		if r.queued[priority] == 0 {
@@ -179,13 +256,13 @@ func (r *Route) passOverLocked(e *Entry, tenant gate.Tenant, workers Workers, no
 }
 
 func (r *Route) closeLocked(workers Workers) {
-	r.queues[throttle.Batch].SetOpen(workers.Lane(), false)
+	r.setOpenLocked(workers, false)
 	workers.Missed(r)
 }
 
 // grantLocked gives an entry a seat on a member that has room. A job that is not
 // attended needs a waiting worker.
-func (r *Route) grantLocked(e *Entry, m *member, inOrder, attended bool) step {
+func (r *Route) grantLocked(e *Entry, ask *Ask, m *member, inOrder, attended bool, now timeline.Instant) step {
 	tenant := e.Waiter.Tenant()
 	var worker chan<- Decision
 	if !attended {
@@ -202,7 +279,7 @@ func (r *Route) grantLocked(e *Entry, m *member, inOrder, attended bool) step {
 	} else {
 		r.removeLocked(e)
 	}
-	r.occupyLocked(m, e.Call, &d.Seat, true)
+	r.occupyLocked(m, ask, &d.Seat, true, now)
 	if e.Priority == throttle.Batch && !r.table.cfg.Force {
 		d.Gate = tenant.Gate()
 		d.Gate.Enter()
@@ -213,9 +290,15 @@ func (r *Route) grantLocked(e *Entry, m *member, inOrder, attended bool) step {
 // finishLocked ends a round, and sets the alarm for when there may be more to do.
 func (r *Route) finishLocked(round *round, next, now timeline.Instant) step {
 	if pull := round.puller; pull != nil && pull.Workers.Blocked(r, pull.Tenant) {
-		r.queues[throttle.Batch].SetOpen(pull.Workers.Lane(), true)
+		r.setOpenLocked(pull.Workers, true)
 	}
 	next = min(next, r.deadlines.Next())
+	for i := 0; r.resting && i < len(r.queues); i++ {
+		r.queues[i].Expire() // no job does, but parks end
+		if wait, ok := r.queues[i].NextDue(); ok {
+			next = min(next, now.Add(wait))
+		}
+	}
 	if r.diverting != nil || len(r.overdue) > 0 || next < now {
 		next = now
 	}
@@ -234,7 +317,7 @@ func (r *Route) Ring(now timeline.Instant) {
 	s := r.choreLocked(now)
 	r.mu.Unlock()
 	if s.stranded != nil {
-		s.stranded.Stranded(r, now)
+		s.stranded.Stranded(r, s.pressed, now)
 	} else if s.Entry != nil {
 		s.Entry.Waiter.Decided(s.Decision, now)
 	}
@@ -250,26 +333,29 @@ func (r *Route) choreLocked(now timeline.Instant) (s step) {
 		if r.overdue = r.overdue[1:]; len(r.overdue) == 0 {
 			r.overdue = nil
 		}
-		for _, queue := range r.queues {
-			queue.Unpark(e.Waiter.Tenant().Name())
-		}
+		r.unparkLocked(e.Waiter.Tenant().Name())
 		if e.Route() == r && e.deadline.At() <= now {
-			s.Decision = r.expireLocked(e)
+			s = r.expireLocked(e, now)
 		}
 	case due:
-		s.Decision = r.expireLocked(r.deadlines.Pop())
+		s = r.expireLocked(r.deadlines.Pop(), now)
 	case r.diverting != nil:
 		e := r.diverting.Value.(*Entry)
 		r.diverting = r.diverting.Next()
-		if _, o := r.pickLocked(e.Call); o.Repels(e.Deadline.Sub(now)) {
+		if r.pickLocked(new(e.Waiter.Ask()), 0, now).Repels(e.Deadline.Sub(now)) {
 			s.stranded = e.Waiter
 		}
 	}
 	return s
 }
 
-func (r *Route) expireLocked(e *Entry) Decision {
-	d := Decision{Entry: e, Obstacle: r.waitingForLocked(e.Call, e.Waiter.Workers()), Expired: true}
+// expireLocked deals with an entry whose alarm is due, which may be short of its deadline.
+func (r *Route) expireLocked(e *Entry, now timeline.Instant) step {
+	if now < e.Deadline {
+		r.deadlines.Set(&e.deadline, e.nextLook(now), e)
+		return step{stranded: e.Waiter, pressed: true}
+	}
+	d := Decision{Entry: e, Obstacle: r.waitingForLocked(new(e.Waiter.Ask()), e.Waiter.Workers(), now), Expired: true}
 	r.removeLocked(e)
-	return d
+	return step{Decision: d}
 }

@@ -51,6 +51,8 @@ type Settings struct {
 	MaxInFlight    int
 	Reserve        float64
 	FreeCacheReads bool
+	Members        []Member
+	StallTimeout   time.Duration
 }
 
 // Table holds the routes. A route that exists is found without a lock.
@@ -72,6 +74,9 @@ func NewTable(cfg Config) (*Table, error) {
 	t := &Table{cfg: cfg, reserve: cfg.Reserve, founded: make(map[string]int)}
 	t.byModel.Store(&map[string]string{})
 	_, err := t.newRoute("", Settings{})
+	rules := &t.cfg.Breaker // they apply to single tenants too
+	rules.Failures, rules.OpenFor = cmp.Or(rules.Failures, 3), cmp.Or(rules.OpenFor, 30*time.Second)
+	rules.ProbeTimeout = cmp.Or(rules.ProbeTimeout, rules.OpenFor)
 	return t, err
 }
 
@@ -134,12 +139,22 @@ func (t *Table) found(tenant, name string, now timeline.Instant) *Route {
 	if full() {
 		return nil
 	}
+	r := t.addLocked(name)
+	t.ownLocked(r, tenant)
+	return r
+}
+
+func (t *Table) addLocked(name string) *Route {
 	r, _ := t.newRoute(strings.Clone(name), Settings{}) // NewTable has made its like
-	r.founder = &tenant
-	t.founded[tenant]++
 	t.count++
 	t.routes.Store(r.name, r)
 	return r
+}
+
+// ownLocked puts a route on a tenant's account, from which it is forgotten once idle.
+func (t *Table) ownLocked(r *Route, tenant string) {
+	r.founder = &tenant
+	t.founded[tenant]++
 }
 
 func (t *Table) disownLocked(r *Route) {
@@ -152,8 +167,8 @@ func (t *Table) disownLocked(r *Route) {
 	r.founder = nil
 }
 
-// Set adds a route or replaces its settings. Serve must follow.
-func (t *Table) Set(name string, s Settings) (r *Route, err error) {
+// Set adds a route or replaces its settings. Serve must follow on the routes that it returns.
+func (t *Table) Set(name string, s Settings) ([]*Route, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	byModel := *t.byModel.Load()
@@ -162,14 +177,18 @@ func (t *Table) Set(name string, s Settings) (r *Route, err error) {
 			return nil, fmt.Errorf("Route.Models lists %q, as route %q does", model, other)
 		}
 	}
-	s.Models, s.Limits = slices.Clone(s.Models), slices.Clone(s.Limits)
-	if r = t.Get(name); r != nil {
-		err = t.reconfigureLocked(r, s)
-	} else if r, err = t.newRoute(name, s); err == nil {
-		t.count++
+	if err := t.checkPoolLocked(name, &s); err != nil {
+		return nil, err
 	}
+	s.Models, s.Limits = slices.Clone(s.Models), slices.Clone(s.Limits)
+	fresh, err := t.newRoute(name, s)
 	if err != nil {
 		return nil, err
+	}
+	r := t.Get(name)
+	if r == nil {
+		r = fresh
+		t.count++
 	}
 	if !slices.Equal(r.settings.Models, s.Models) {
 		byModel = maps.Clone(byModel)
@@ -179,11 +198,26 @@ func (t *Table) Set(name string, s Settings) (r *Route, err error) {
 		}
 	}
 	t.disownLocked(r)
-	r.settings = s
-	r.dedicated.Store(s.Dedicated)
+	r.settings, r.configured = s, true
+	touched := []*Route{r}
+	if s.Members != nil {
+		touched = append(touched, t.setMembersLocked(r)...)
+	}
+	for _, r := range touched {
+		err = errors.Join(err, t.reconfigureLocked(r))
+	}
 	t.routes.Store(name, r)
 	t.byModel.Store(&byModel)
-	return r, nil
+	return touched, err
+}
+
+// Configured reports whether Set has named this route or model.
+func (t *Table) Configured(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, listed := (*t.byModel.Load())[name]
+	r := t.Get(name)
+	return listed || r != nil && r.founder == nil
 }
 
 // SetReserve changes Config.Reserve. Serve must follow on every route.
@@ -196,27 +230,27 @@ func (t *Table) SetReserve(reserve float64) error {
 	t.reserve = reserve
 	var errs []error
 	for _, r := range t.All() {
-		errs = append(errs, t.reconfigureLocked(r, r.settings))
+		errs = append(errs, t.reconfigureLocked(r))
 	}
 	return errors.Join(errs...)
 }
 
-func (t *Table) reconfigureLocked(r *Route, s Settings) error {
-	r.lock(t.cfg.Timer.Now())
-	defer r.mu.Unlock()
-	for _, m := range r.members {
-		if err := m.throttle.Reconfigure(t.throttleConfigLocked(s)); err != nil {
-			return err
-		}
-		m.freeCacheReads = s.FreeCacheReads
-	}
-	return nil
+func (t *Table) reconfigureLocked(r *Route) error {
+	m, s := r.own, r.inheritedLocked(r.settings)
+	r.dedicated.Store(s.Dedicated)
+	r.stall.Store(int64(s.StallTimeout))
+	home, _ := m.lock(t.cfg.Timer.Now())
+	defer home.mu.Unlock()
+	m.freeCacheReads, m.typed = s.FreeCacheReads, sizeOf(&s)
+	return m.throttle.Reconfigure(t.throttleConfigLocked(s))
 }
 
 // Sweep forgets idle tenants' turns, and the unconfigured routes that are long idle.
 func (t *Table) Sweep(now timeline.Instant) {
 	for _, r := range t.All() {
-		r.advance(now)
+		home, now := r.own.lock(now)
+		r.own.evidence.sweep(now)
+		home.mu.Unlock()
 		// The queues have locks of their own, which they release on the way.
 		for _, queue := range r.queues {
 			queue.Sweep()

@@ -23,6 +23,7 @@ type Claim struct {
 	Model, Route string
 	Estimate     spendcap.Usage
 	Bill         *spendcap.Bill
+	Targets      []spendcap.Target
 	Tags         map[string]string
 	Batch        bool
 	// Retry marks a further attempt of a call that has been counted.
@@ -40,7 +41,7 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 	return admission.Call{Tenant: t.name, Limits: plan.Limits, Tokens: c.Estimate.Input + c.Estimate.Output, Retry: c.Retry, Lease: lease},
 		spendcap.Call{
 			Tenant: t.name, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
-			Budgets: plan.Budgets, Estimate: c.Estimate, Bill: c.Bill, Lease: lease,
+			Budgets: plan.Budgets, Estimate: c.Estimate, Bill: c.Bill, Targets: c.Targets, Lease: lease,
 		}
 }
 
@@ -188,6 +189,9 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 	result.Estimated = result.Estimated || estimated
 	return cost, err
 }
+
+// Choose says which of the Claim's targets the attempt runs on.
+func (h *Hold) Choose(target spendcap.Target, bill *spendcap.Bill) { h.money.Choose(target, bill) }
 
 // Expire frees the slot and charges the estimate, until Settle or Cancel replaces it.
 // What a store misses, here and in Cancel, is reported and written later.

@@ -101,9 +101,11 @@ func (e *Error) read(object gjson.Result) {
 	if e.RetryAfter == 0 {
 		e.RetryAfter = seconds(object.Get("retry_after").Float())
 	}
-	if headers := object.Get("metadata.headers"); headers.IsObject() {
-		e.Header = http.Header{}
-		for name, value := range headers.Map() {
+	for _, path := range [...]string{"metadata.headers", "headers"} {
+		for name, value := range object.Get(path).Map() {
+			if e.Header == nil {
+				e.Header = http.Header{}
+			}
 			e.Header.Set(name, value.String())
 		}
 	}

@@ -55,9 +55,10 @@ func describe(e *scheduler.Event) attrs {
 	a.text("tenant", e.Tenant)
 	a.text("model", e.Model)
 	a.text("route", e.Route)
+	a.text("pool", e.Pool)
 	switch e.Kind {
 	case scheduler.EventRoutePaused, scheduler.EventTenantPaused, scheduler.EventTenantResumed:
-	case scheduler.EventTenantBreaker, scheduler.EventProviderBreaker:
+	case scheduler.EventTenantBreaker, scheduler.EventProviderBreaker, scheduler.EventHeldBack:
 		a.text("state", e.Breaker.String())
 	case scheduler.EventBudgetAlert:
 		if alert := e.Alert; alert != nil {

@@ -37,7 +37,7 @@ func levelOf(e *scheduler.Event) slog.Level {
 		if e.Reason == scheduler.ReasonExpired && e.Priority == scheduler.Batch && !e.Shadow {
 			return slog.LevelWarn
 		}
-	case scheduler.EventTenantBreaker, scheduler.EventProviderBreaker:
+	case scheduler.EventTenantBreaker, scheduler.EventProviderBreaker, scheduler.EventHeldBack:
 		if e.Breaker == breaker.Open {
 			return slog.LevelWarn
 		}

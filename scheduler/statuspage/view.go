@@ -50,6 +50,10 @@ type routeView struct {
 	PausedFor         seconds          `json:"paused_for_seconds"`
 	Breaker           breaker.State    `json:"breaker"`
 	OutOfCredit       bool             `json:"out_of_credit"`
+	Silent            bool             `json:"silent,omitzero"`
+	HeldBack          int              `json:"held_back_tenants,omitzero"`
+	Pool              string           `json:"pool,omitzero"`
+	Members           []string         `json:"members,omitzero"`
 }
 
 type limitView struct {
@@ -166,13 +170,15 @@ func viewRoutes(routes []scheduler.RouteStatus, rows int) []routeView {
 			Name: r.Name, Limits: []limitView{}, ReserveInUse: r.Quota.ReserveInUse, InFlight: r.Quota.InFlight,
 			QueuedInteractive: r.QueuedInteractive, QueuedBatch: r.QueuedBatch, WaitingFor: r.WaitingFor,
 			BatchStalled: inSeconds(r.BatchStalled), PausedFor: inSeconds(r.Quota.PausedFor),
-			Breaker: r.Breaker.State, OutOfCredit: r.OutOfCredit,
+			Breaker: r.Breaker.State, OutOfCredit: r.OutOfCredit, Silent: r.Silent, HeldBack: r.HeldBack, Pool: r.Pool, Members: r.Members,
 		}
 		for _, l := range r.Quota.Limits {
 			v.Limits = append(v.Limits, limitView{l.Unit, l.Limit, l.Remaining, inSeconds(l.Window)})
 		}
 		views = append(views, v)
 	}
-	slices.SortFunc(views, func(a, b routeView) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(views, func(a, b routeView) int { // members follow their pool
+		return cmp.Or(cmp.Compare(cmp.Or(a.Pool, a.Name), cmp.Or(b.Pool, b.Name)), cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Name, b.Name))
+	})
 	return views
 }

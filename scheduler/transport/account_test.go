@@ -99,7 +99,7 @@ func TestHeldPermitLearnsOfAnErrorInsideAStream(t *testing.T) {
 	_, err = io.ReadFull(body, make([]byte, len(event)))
 	require.NoError(t, err)
 	require.NoError(t, permit.Done(errors.New("the SDK's own error")))
-	assert.ErrorIs(t, r.chat(r.ctx).err, scheduler.ErrOutOfCredit)
+	assert.ErrorIs(t, r.chat(transport.WithTenant(r.ctx, "worker")).err, scheduler.ErrOutOfCredit)
 }
 
 func TestDetachedStreamEndsWithItsPermit(t *testing.T) {

@@ -34,16 +34,6 @@ func (o *options) providerAt(u *url.URL) string {
 	return wire.ProviderAt(host)
 }
 
-func (o *options) providersByRoute() map[string]string {
-	byRoute := make(map[string]string)
-	for name, d := range o.routes {
-		if d.base != nil {
-			byRoute[name] = o.providerAt(d.base)
-		}
-	}
-	return byRoute
-}
-
 // A Meter teaches the transport what the requests to another endpoint cost. Its
 // functions must be safe for concurrent use, and must not keep or change a body.
 type Meter struct {
@@ -138,7 +128,7 @@ func (x *exchange) newReply(h http.Header) *wire.Reply {
 // billTo notes whose prices apply to the attempt that is about to be sent.
 func (x *exchange) billTo(out *http.Request, permit *scheduler.Permit) {
 	o, b, name := &x.transport.options, &x.billing, x.nameFor(permit)
-	if to := o.routes[permit.Route()]; to != nil && !x.shadow {
+	if to := o.routes.get(permit.Route()); to != nil && !x.shadow && x.keyRoutes == "" {
 		name = cmp.Or(to.model, name)
 	}
 	b.provider, b.model = o.providerAt(out.URL), ""

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
@@ -26,14 +27,21 @@ func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, er
 		Model: unmeteredModel, Input: x.input, MaxOutput: x.maxOutput, NoOutput: x.maxOutput == 0,
 	}
 	if !x.metered {
+		call.Route = x.unmeteredRoute(ctx, s)
 		return call, x.allowUnmetered(ctx, s.tenant)
 	}
+	call.Affinity, call.Stateful = cmp.Or(s.affinity, x.request.CacheKey), x.request.Stateful || x.endpoint.Creates
 
 	x.first = scheduler.Target{Model: x.model, Route: s.route}
 	if x.fallbacks = s.fallbacks; !s.hasFallbacks {
 		x.fallbacks = t.options.fallbacks[x.model]
 	}
-	if s.route == "" && (t.routesRename || t.sharedModels[t.options.pricedAs(x.model)]) {
+	if x.keyRoutes != "" {
+		x.keepToKey(&call)
+		call.Bill = x.reservation()
+		return call, nil
+	}
+	if s.route == "" && (t.options.routes.rename.Load() || t.sharedModels[t.options.pricedAs(x.model)]) {
 		// The route decides the price here, and the tenant may be pinned to one.
 		// If the plan cannot be had, the scheduler is about to say so.
 		if plan, err := t.scheduler.Plan(ctx, s.tenant); err == nil {
@@ -42,7 +50,7 @@ func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, er
 	}
 	// A route that only the model implies is left for the scheduler to find: naming
 	// it here would let the call into a dedicated one.
-	if d := t.options.routes[x.first.Route]; d != nil && d.model != "" && !x.shadow {
+	if d := t.options.routes.get(x.first.Route); d != nil && d.model != "" && !x.shadow {
 		x.first.Model = d.model
 	}
 	first := x.resolve(x.first)
@@ -58,7 +66,7 @@ func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, er
 
 // nameAt returns the model or deployment that a target stands for.
 func (x *exchange) nameAt(target scheduler.Target) string {
-	if d := x.transport.options.routes[target.Route]; d != nil {
+	if d := x.transport.options.routes.get(target.Route); d != nil {
 		return cmp.Or(target.Model, d.model, x.model)
 	}
 	return cmp.Or(target.Model, x.model)
@@ -76,20 +84,44 @@ func (x *exchange) resolve(target scheduler.Target) scheduler.Target {
 
 // nameFor undoes resolve: it returns the name to send for the permit's target.
 func (x *exchange) nameFor(permit *scheduler.Permit) string {
-	if len(x.fallbacks) == 0 {
-		return x.model
+	if x.first == (scheduler.Target{}) || x.shadow {
+		return x.model // the permit is not the transport's, or changes nothing
 	}
-	name, found := x.model, false
+	name, found := permit.Model(), false // a pool's member may have a model of its own
 	for _, target := range slices.Concat([]scheduler.Target{x.first}, x.fallbacks) {
 		switch resolved := x.resolve(target); {
 		case resolved.Model != permit.Model():
 		case resolved.Route == permit.Route():
 			return x.nameAt(target)
-		case resolved.Route == "" && !found:
+		case !found && x.transport.options.routes.get(resolved.Route) == nil:
 			name, found = x.nameAt(target), true
 		}
 	}
 	return name
+}
+
+// unmeteredRoute gives each unmetered endpoint a route of its own, so that they fail one
+// by one, unless the call has been given a route or they have been given one to share.
+func (x *exchange) unmeteredRoute(ctx context.Context, s settings) string {
+	endpoint := fmt.Sprintf("%s/%.100s/%.100s", unmeteredModel, strings.ToLower(x.req.URL.Host), resourceOf(x.req.URL.Path))
+	if x.keyRoutes != "" {
+		return x.keyRoutes + endpoint
+	}
+	if s.route != "" || x.transport.scheduler.Configured(unmeteredModel) {
+		return s.route
+	}
+	if plan, _ := x.transport.scheduler.Plan(ctx, s.tenant); plan.Route != "" {
+		return "" // an error is reported in a moment
+	}
+	return endpoint
+}
+
+// resourceOf returns a path without the parts that may be IDs, or secrets.
+func resourceOf(path string) string {
+	parts := strings.FieldsFunc(path, func(r rune) bool { return r == '/' || r == ':' })
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool {
+		return len(part) > 20 || strings.ContainsFunc(part, func(r rune) bool { return r != '_' && (r < 'a' || r > 'z') })
+	}), "/")
 }
 
 // allowUnmetered refuses a tenant whose cap the call would escape.

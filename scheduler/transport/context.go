@@ -2,8 +2,11 @@ package transport
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
@@ -18,6 +21,8 @@ type settings struct {
 	tags         map[string]string
 	fallbacks    []scheduler.Target
 	hasFallbacks bool
+	affinity     string
+	lastError    *lastError
 }
 
 type settingsKey struct{}
@@ -50,6 +55,12 @@ func WithRoute(ctx context.Context, route string) context.Context {
 	return with(ctx, func(s *settings) { s.route = route })
 }
 
+// WithAffinity keeps the calls on one member of a pool, as scheduler.Call.Affinity
+// does. Without it, a request's prompt_cache_key serves.
+func WithAffinity(ctx context.Context, key string) context.Context {
+	return with(ctx, func(s *settings) { s.affinity = key })
+}
+
 // WithMaxWait bounds how long a call waits to start, as scheduler.Call.MaxWait does.
 func WithMaxWait(ctx context.Context, d time.Duration) context.Context {
 	return with(ctx, func(s *settings) { s.maxWait = d })
@@ -71,4 +82,28 @@ func WithTags(ctx context.Context, tags map[string]string) context.Context {
 		maps.Copy(merged, tags)
 		s.tags = merged
 	})
+}
+
+// KeepError is for clients that discard a transport's errors, as langchaingo does. Make
+// one call under the returned context, and pass its error to restore. If the transport
+// failed that call, the result holds the transport's error too, such as a *scheduler.Refusal.
+func KeepError(ctx context.Context) (_ context.Context, restore func(error) error) {
+	last := new(lastError)
+	return with(ctx, func(s *settings) { s.lastError = last }), last.restore
+}
+
+type lastError struct{ err atomic.Pointer[error] }
+
+func (l *lastError) keep(err error) {
+	if l != nil {
+		l.err.Store(new(err))
+	}
+}
+
+func (l *lastError) restore(err error) error {
+	kept := l.err.Load()
+	if err == nil || kept == nil || *kept == nil || errors.Is(err, *kept) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", err, *kept)
 }

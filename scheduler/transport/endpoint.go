@@ -3,11 +3,14 @@ package transport
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/llmsched/llmsched/internal/wire"
 )
@@ -26,7 +29,8 @@ type Endpoint struct {
 	BaseURL string
 	// Model replaces the model or deployment that the request names. It also sets
 	// the price, unless the call came here by a model's name or by a fallback that
-	// names a model.
+	// names a model. On a pool's member, set scheduler.Member.Model too, so that the
+	// right sum is reserved.
 	Model string
 	// Header is set on each request, and normally holds the route's key. It needs
 	// a BaseURL, so that the key goes to that host and no other.
@@ -66,6 +70,77 @@ func newDestination(e Endpoint) (*destination, error) {
 	}
 	d.base = base
 	return d, nil
+}
+
+// destinations holds the routes' endpoints. It is read without a lock.
+type destinations struct {
+	mu        sync.Mutex
+	byName    atomic.Pointer[map[string]*destination]
+	providers atomic.Pointer[map[string]string] // who bills each route that has a host of its own
+	rename    atomic.Bool                       // one has, or has had, a model of its own
+}
+
+func (ds *destinations) all() map[string]*destination {
+	if byName := ds.byName.Load(); byName != nil {
+		return *byName
+	}
+	return nil
+}
+
+func (ds *destinations) get(route string) *destination { return ds.all()[route] }
+
+func (ds *destinations) change(edit func(map[string]*destination)) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	byName := map[string]*destination{}
+	maps.Copy(byName, ds.all())
+	edit(byName)
+	ds.byName.Store(&byName)
+}
+
+// findProviders follows a change, once all options are known.
+func (ds *destinations) findProviders(o *options) {
+	ds.mu.Lock()
+	defer ds.mu.Unlock()
+	byRoute := make(map[string]string)
+	for name, d := range ds.all() {
+		if d.base != nil {
+			byRoute[name] = o.providerAt(d.base)
+		}
+	}
+	ds.providers.Store(&byRoute)
+}
+
+func (ds *destinations) set(route string, to Endpoint) error {
+	d, err := newDestination(to)
+	if route == "" {
+		err = errors.New("the name is empty")
+	}
+	if err != nil {
+		return fmt.Errorf("Route %q: %w", route, err) //nolint:staticcheck // it names the option
+	}
+	if d.model != "" {
+		ds.rename.Store(true)
+	}
+	ds.change(func(byName map[string]*destination) { byName[route] = d })
+	return nil
+}
+
+// SetRoute adds or replaces a route's Endpoint, as the Route option does, for every
+// attempt from now on. Give a new member its Endpoint before it joins a pool.
+func (t *Transport) SetRoute(name string, to Endpoint) error {
+	if err := t.options.routes.set(name, to); err != nil {
+		return fmt.Errorf("transport: %w", err)
+	}
+	t.options.routes.findProviders(&t.options)
+	return nil
+}
+
+// RemoveRoute forgets a route's Endpoint. Its calls then go where their requests say,
+// so take a member out of its pool first.
+func (t *Transport) RemoveRoute(name string) {
+	t.options.routes.change(func(byName map[string]*destination) { delete(byName, name) })
+	t.options.routes.findProviders(&t.options)
 }
 
 // These say what a request is, not who makes it.
@@ -129,9 +204,4 @@ func disown(resp *http.Response, asked, answered *url.URL) {
 	if !strings.EqualFold(asked.Host, answered.Host) {
 		resp.Header.Del("Set-Cookie") // a jar would send it to the first host
 	}
-}
-
-// isSigned reports whether a signature covers the request's path and body.
-func isSigned(req *http.Request) bool {
-	return strings.HasPrefix(req.Header.Get("Authorization"), "AWS4-")
 }

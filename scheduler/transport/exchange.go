@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/progress"
 	"github.com/llmsched/llmsched/internal/usage"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
@@ -25,6 +27,8 @@ type exchange struct {
 	req       *http.Request // the caller's, never changed
 	endpoint  wire.Endpoint
 	shadow    bool
+	arrived   time.Time
+	keyRoutes string // how its routes' names begin, if it has a tenant's own key
 
 	unsent  io.ReadCloser // the caller's body, until it is closed or passed on
 	body    []byte        // nil unless the body is held in memory
@@ -48,6 +52,9 @@ func (x *exchange) run() (*http.Response, error) {
 		return nil, contextError(ctx)
 	}
 	s := settingsFrom(ctx)
+	if x.arrived = x.transport.scheduler.Clock().Now(); x.transport.options.ownKeys {
+		x.keyRoutes = keyRoutes(x.req)
+	}
 	s.tenant = cmp.Or(s.tenant, x.transport.options.defaultTenant)
 	permit := x.transport.scheduler.PermitFrom(ctx)
 	switch {
@@ -133,15 +140,17 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 	}
 	x.billTo(out, permit)
 	bill.progress(x.unanswered())
+	watch, stream := progress.From(ctx), x.request.Stream || x.endpoint.Stream
+	watch.Sending(stream)
 	resp, err := via.RoundTrip(out)
 	if err != nil {
 		x.err = sendError(ctx, err)
-		c := x.unanswered()
 		if connection.neverMade() || failure.NeverSent(err) {
-			c = charge{}
+			bill.failed(charge{})
+			return false
 		}
-		bill.failed(c)
-		return false
+		bill.failed(x.unanswered())
+		return x.creates()
 	}
 
 	if resp.Header == nil {
@@ -155,7 +164,8 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 	}
 	resp.Request, x.resp = x.req, resp
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		return x.readRefusal(ctx, permit, bill)
+		watch.Waiting(false)
+		return x.readRefusal(ctx, out, permit, bill)
 	}
 	permit.Observe(resp.StatusCode, resp.Header)
 	if resp.StatusCode == http.StatusSwitchingProtocols {
@@ -163,8 +173,23 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 		_ = bill.settle(x.unanswered(), nil) // the scheduler reports a store's failure
 		return true
 	}
+	if stream {
+		body := &watchedBody{ReadCloser: resp.Body, watch: watch}
+		resp.Body = body
+		if _, own := bill.(ownPermit); !own || x.shadow {
+			watch.Waiting(false)
+		} else if x.failsAtStart(ctx, body, permit, bill) {
+			return x.creates()
+		}
+	}
 	resp.Body = x.meter(ctx, resp, bill, nil)
 	return true
+}
+
+// creates reports whether the request may make something lasting, such as a batch. It is
+// then repeated only if it surely did not arrive, or was turned away.
+func (x *exchange) creates() bool {
+	return x.endpoint.Creates || x.request.Background || x.endpoint.Kind == wire.Unmetered && x.req.Method == http.MethodPost
 }
 
 // outgoing builds the request for the permit's route and model.
@@ -178,7 +203,10 @@ func (x *exchange) outgoing(ctx context.Context, permit *scheduler.Permit) (*htt
 		return out, via, x.attachBody(out, x.body)
 	}
 
-	to, model := o.routes[permit.Route()], x.nameFor(permit)
+	to, model := o.routes.get(permit.Route()), x.nameFor(permit)
+	if x.keyRoutes != "" {
+		to = nil
+	}
 	if to != nil {
 		model, via = cmp.Or(to.model, model), cmp.Or(to.transport, via)
 	}
@@ -190,6 +218,9 @@ func (x *exchange) outgoing(ctx context.Context, permit *scheduler.Permit) (*htt
 	}
 	if to != nil {
 		to.redirect(out, x.endpoint, model)
+	}
+	if waited := x.waitedWith(out); waited > signatureLife && isSigned(out) {
+		return nil, nil, staleAfter(waited)
 	}
 	body, err := x.editedBody(out, model)
 	if err != nil {

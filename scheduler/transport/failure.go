@@ -25,19 +25,17 @@ const maxErrorBody = 1 << 20
 
 // readRefusal deals with a reply that is not a success, and reports whether it
 // may not be retried. The caller may get the reply, so its body is kept.
-func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bill account) (final bool) {
+func (x *exchange) readRefusal(ctx context.Context, out *http.Request, permit *scheduler.Permit, bill account) (final bool) {
 	resp := x.resp
 	data, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody+1))
 	said := wire.ParseError(resp.Header, data)
-	header := resp.Header
-	if len(said.Header) > 0 {
-		header = said.Header
-		maps.Copy(header, resp.Header)
+	if x.wentStale(out, resp.StatusCode, said.Code+said.Message) {
+		_ = resp.Body.Close() // the error says more
+		x.resp, x.err = nil, staleAfter(x.waitedWith(out))
+		bill.unsent()
+		return true
 	}
-	refused := newFailure(resp.StatusCode, &said)
-	refused.RetryAfter = max(refused.RetryAfter, retryHint(header, len(said.Header) > 0, x.transport.scheduler.Clock().Now()))
-	permit.ObserveFailure(*refused)
-	permit.Observe(resp.StatusCode, header)
+	refused := x.observeRefusal(permit, resp.StatusCode, &said)
 
 	if len(data) > maxErrorBody && err == nil {
 		// The rest can be read only while the permit lasts, so the body settles it.
@@ -52,9 +50,25 @@ func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bi
 		_ = bill.settle(charge{}, nil) // the scheduler reports a store's failure
 		return true
 	}
-	x.err = refused
+	if x.err = refused; resp.Header.Get(shouldRetryHeader) == "false" {
+		x.err = failure.NotHere{Err: refused}
+	}
 	bill.failed(x.unbilled())
-	return resp.Header.Get(shouldRetryHeader) == "false" && failure.Reply(*refused).Class().Retried() && len(x.fallbacks) == 0
+	return x.creates() && (resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusRequestTimeout)
+}
+
+// observeRefusal tells the permit of the provider's "no", and returns it.
+func (x *exchange) observeRefusal(permit *scheduler.Permit, status int, said *wire.Error) *scheduler.Failure {
+	header := x.resp.Header
+	if len(said.Header) > 0 {
+		header = said.Header
+		maps.Copy(header, x.resp.Header)
+	}
+	refused := newFailure(status, said)
+	refused.RetryAfter = max(refused.RetryAfter, retryHint(header, len(said.Header) > 0, x.transport.scheduler.Clock().Now()))
+	permit.ObserveFailure(*refused)
+	permit.Observe(status, header)
+	return refused
 }
 
 // retryHint returns the wait that headers ask for. OpenRouter, which puts them in
@@ -129,7 +143,7 @@ func sendError(ctx context.Context, err error) error {
 // contextError matches both the context's error and its cause.
 func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) || errors.Is(cause, scheduler.ErrTimeout) {
+	if errors.Is(cause, err) || errors.Is(cause, scheduler.ErrTimeout) || errors.Is(cause, scheduler.ErrStalled) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", err, cause)

@@ -34,7 +34,8 @@ type options struct {
 	isFree        func(*http.Request) bool
 	deployments   map[string]string
 	fallbacks     map[string][]scheduler.Target
-	routes        map[string]*destination
+	routes        *destinations
+	ownKeys       bool
 	err           error
 }
 
@@ -109,14 +110,8 @@ func Fallbacks(model string, targets ...scheduler.Target) Option {
 // Route sends the calls that the scheduler puts on a route to an Endpoint.
 func Route(name string, to Endpoint) Option {
 	return func(o *options) {
-		d, err := newDestination(to)
-		if name == "" {
-			err = errors.New("the name is empty")
+		if err := o.routes.set(name, to); err != nil {
+			o.reject("%w", err)
 		}
-		if err != nil {
-			o.reject("Route %q: %w", name, err)
-			return
-		}
-		o.routes[name] = d
 	}
 }

@@ -105,13 +105,14 @@ func (x *exchange) reservation() *spendcap.Bill {
 		part = x.work(x.input, false)
 	}
 	part.Provider = cmp.Or(part.Provider, provider)
-	if part.Provider == "" && len(t.routeProviders) == 0 && x.billing.reserved == nil && part.ServiceTier == "" && part.Region == "" &&
+	routeProviders := *t.options.routes.providers.Load()
+	if part.Provider == "" && len(routeProviders) == 0 && x.billing.reserved == nil && part.ServiceTier == "" && part.Region == "" &&
 		part.Counts == nil && r.Tools.Models == nil && part.Usage == (spendcap.Usage{Input: x.input, Output: x.maxOutput}) {
 		return nil
 	}
 	bill := &spendcap.Bill{Parts: []spendcap.Part{part}}
 	if !x.shadow {
-		bill.Providers = t.routeProviders
+		bill.Providers = routeProviders
 	}
 	for _, model := range r.Tools.Models {
 		if !r.Tools.Draws || !isImageModel(model) {

@@ -19,10 +19,8 @@ type Transport struct {
 	base      http.RoundTripper
 	options   options
 
-	sharedModels   map[string]bool   // those with several deployments
-	routesRename   bool              // some route has a model of its own
-	routeProviders map[string]string // who bills each route that has a host of its own
-	repeats        repeats
+	sharedModels map[string]bool // those with several deployments
+	repeats      repeats
 }
 
 // New returns a transport that sends requests through base, or through
@@ -39,21 +37,18 @@ func New(s *scheduler.Scheduler, base http.RoundTripper, opts ...Option) *Transp
 		providers:   map[string]string{},
 		deployments: map[string]string{},
 		fallbacks:   map[string][]scheduler.Target{},
-		routes:      map[string]*destination{},
+		routes:      new(destinations),
 	}}
 	for _, apply := range opts {
 		if apply != nil {
 			apply(&t.options)
 		}
 	}
+	t.options.routes.findProviders(&t.options)
 	for _, model := range t.options.deployments {
 		_, seen := t.sharedModels[model]
 		t.sharedModels[model] = seen
 	}
-	for _, d := range t.options.routes {
-		t.routesRename = t.routesRename || d.model != ""
-	}
-	t.routeProviders = t.options.providersByRoute()
 	return t
 }
 
@@ -92,7 +87,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x.billing.meter = meter
 	defer x.releaseRequest()
 	resp, err := x.run()
-	if err != nil && !x.shadow {
+	if settingsFrom(req.Context()).lastError.keep(err); err != nil && !x.shadow {
 		return stop(req, err)
 	}
 	return resp, err
@@ -106,7 +101,7 @@ func (t *Transport) CloseIdleConnections() {
 		}
 	}
 	closeIdle(t.base)
-	for _, d := range t.options.routes {
+	for _, d := range t.options.routes.all() {
 		closeIdle(d.transport)
 	}
 }

@@ -123,7 +123,7 @@ func (w *world) onEvent(_ context.Context, e scheduler.Event) {
 	case e.Breaker != breaker.Open:
 	case e.Kind == scheduler.EventTenantBreaker && !tenantNamed(e.Tenant).sloppy():
 		w.ledger.faultf("the breaker of %s opened through no fault of its own", e.Tenant)
-	case e.Kind == scheduler.EventProviderBreaker && e.Route == steady:
+	case e.Kind == scheduler.EventProviderBreaker && e.Route == steady && e.Tenant == "":
 		w.ledger.faultf("the breaker of a route that had no outage opened")
 	}
 	w.ledger.events[e.Kind].Add(1)

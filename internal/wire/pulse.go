@@ -1,0 +1,95 @@
+package wire
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+// Beat is what a piece of a stream has shown.
+type Beat uint8
+
+// The beats.
+const (
+	Quiet  Beat = iota // keep-alives, and events that only announce a reply
+	Failed             // what looks like an error; a Reply can tell for sure
+	Output             // anything else, so that output in a new form is never held up
+)
+
+// keptLine is how much of a line is looked at. An event names its type well within it.
+const keptLine = 4 << 10
+
+// A Pulse tells a stream's output from the rest. The zero value is ready.
+type Pulse struct {
+	line    []byte
+	foreign bool // the stream is not server-sent events
+}
+
+// Write takes the next bytes, and returns the first beat in them that is not Quiet.
+func (p *Pulse) Write(data []byte) (beat Beat) {
+	for len(data) > 0 && !p.foreign {
+		end := bytes.IndexAny(data, "\r\n")
+		piece := data
+		if end >= 0 {
+			piece = data[:end]
+		}
+		p.line = append(p.line, piece[:min(len(piece), keptLine-len(p.line))]...)
+		line := bytes.TrimSpace(bytes.TrimPrefix(p.line, []byte(byteOrderMark)))
+		if p.foreign = !mayBeField(line); p.foreign || end < 0 {
+			break
+		}
+		if event, ok := bytes.CutPrefix(line, []byte("data:")); ok && beat == Quiet {
+			beat = beatOf(bytes.TrimSpace(event))
+		}
+		p.line, data = p.line[:0], data[end+1:]
+	}
+	if !p.foreign || beat != Quiet || len(bytes.TrimSpace(data)) == 0 {
+		return beat
+	}
+	if start := data[:min(len(data), 128)]; bytes.Contains(start, []byte(`"error"`)) || bytes.Contains(start, []byte(":exception-type")) {
+		return Failed
+	}
+	return Output
+}
+
+func mayBeField(line []byte) bool {
+	return slices.ContainsFunc([]string{"data:", "event:", ":", "id:", "retry:", byteOrderMark}, func(name string) bool {
+		n := min(len(line), len(name))
+		return string(line[:n]) == name[:n]
+	})
+}
+
+var announcements = []string{
+	"ping", "keepalive", "message_start", "content_block_start", "message-start", "content-start",
+	"response.created", "response.queued", "response.in_progress", "response.output_item.added", "response.content_part.added",
+}
+
+func beatOf(event []byte) Beat {
+	doc := gjson.ParseBytes(event)
+	switch kind := doc.Get("type").Str; {
+	case len(event) == 0 || slices.Contains(announcements, kind):
+		return Quiet
+	case kind == "error" || kind == "response.failed" || doc.Get("object").Str == "error" || !isEmpty(doc.Get("error")):
+		return Failed
+	}
+	choices := doc.Get("choices")
+	if !choices.IsArray() || !gjson.ValidBytes(event) {
+		return Output
+	}
+	for _, choice := range choices.Array() {
+		said := !isEmpty(choice.Get("finish_reason")) || !isEmpty(choice.Get("text")) || choice.Get("message").Exists()
+		choice.Get("delta").ForEach(func(key, value gjson.Result) bool {
+			said = said || key.Str != "role" && !isEmpty(value)
+			return !said
+		})
+		if said {
+			return Output
+		}
+	}
+	return Quiet
+}
+
+func isEmpty(value gjson.Result) bool {
+	return slices.Contains([]string{"", "null", `""`, "[]", "{}"}, value.Raw)
+}
