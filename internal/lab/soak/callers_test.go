@@ -168,6 +168,21 @@ func (w *world) enqueue(ctx context.Context, c *call) {
 	}
 }
 
+// enqueueUnbound adds a job that has nothing to wait for but a worker.
+func (w *world) enqueueUnbound(random *rand.Rand) {
+	id := tenant(random.IntN(regulars))
+	for !id.unbound() {
+		id--
+	}
+	c := &call{tenant: id, random: w.random(), Call: scheduler.Call{
+		Tenant: id.name(), Model: models[random.IntN(len(models))], Input: 1000, MaxOutput: 200, MaxWait: 24 * time.Hour,
+	}}
+	w.ledger.begin(c)
+	if err := w.worked.Enqueue(w.t.Context(), c.Call, c); err != nil {
+		w.ledger.faultf("Enqueue: %v", err)
+	}
+}
+
 func (w *world) keepWorking() {
 	err := w.worked.Work(w.lasting, func(_ context.Context, c *call, p *scheduler.Permit) error {
 		err := w.sendOrPanic(c, p)

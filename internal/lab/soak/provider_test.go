@@ -24,7 +24,7 @@ func modelNamed(name string) int { return slices.Index(models[:], name) }
 // answer returns what the provider says to a call, and what the call used.
 func (w *world) answer(c *call, model int) (status int, h http.Header, used spendcap.Usage) {
 	h = http.Header{}
-	if c.random.IntN(2) == 0 {
+	if c.random.IntN(2) == 0 && !w.rush {
 		limit := 200 * w.callers
 		h.Set("X-Ratelimit-Limit-Requests", strconv.Itoa(limit))
 		h.Set("X-Ratelimit-Remaining-Requests", strconv.Itoa(limit/2+c.random.IntN(limit/2)))
@@ -55,7 +55,9 @@ func (w *world) send(c *call, p *scheduler.Permit) error {
 	w.ledger.attempt(c, model)
 	defer w.ledger.occupy(ctx, c, model)()
 
-	pause(c.random, 200*time.Millisecond)
+	if !w.rush {
+		pause(c.random, 200*time.Millisecond)
+	}
 	if err := ctx.Err(); err != nil && c.random.IntN(2) == 0 {
 		w.ledger.chargeEstimate(c, model)
 		return err

@@ -35,6 +35,7 @@ func TestMain(m *testing.M) {
 type scenario struct {
 	name           string
 	remote, shadow bool
+	rush           bool // queues are long, and calls take no time
 	callers        int
 	tenants        int // the storm lasts until all of them have called
 }
@@ -116,6 +117,28 @@ func TestCloseInMidStormLosesNothing(t *testing.T) {
 		w.calm()
 		w.awaitEveryEnd()
 		require.NoError(t, w.s.Close(t.Context()))
+		w.requireNothingHeld()
+		w.ledger.audit(w.s, sc)
+	})
+}
+
+// In a storm queues are short and every call sleeps, so a worker is seldom choosing
+// a job just as another's ends. Here they do little else.
+func TestRushOfWorkersRunsEveryJobOnce(t *testing.T) {
+	forEachScenario(t, func(t *testing.T, sc scenario) {
+		jobs := min(2*sc.tenants, 50_000)
+		sc.rush, sc.callers, sc.tenants = true, 100, 0
+		w := newWorld(t, sc)
+		w.calm()
+		random := w.random()
+		for range jobs {
+			w.enqueueUnbound(random)
+		}
+		w.startWorkers()
+		require.NoError(t, w.s.Close(t.Context()))
+		w.stopWorkers()
+		assert.Zero(t, w.ledger.open(), "jobs that never ended")
+		assert.EqualValues(t, jobs, w.ledger.events[scheduler.EventFinished].Load())
 		w.requireNothingHeld()
 		w.ledger.audit(w.s, sc)
 	})

@@ -3,6 +3,7 @@ package soak
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"sync"
@@ -113,7 +114,11 @@ func (w *world) plan(_ context.Context, name string) (scheduler.Plan, error) {
 	if w.oneIn(30) {
 		return scheduler.Plan{}, errors.New("the plans' database is down")
 	}
-	return tenantNamed(name).plan(w.random()), nil
+	plan := tenantNamed(name).plan(w.random())
+	if w.rush {
+		plan.MaxQueued = math.MaxInt
+	}
+	return plan, nil
 }
 
 func (w *world) onEvent(_ context.Context, e scheduler.Event) {
@@ -130,17 +135,21 @@ func (w *world) onEvent(_ context.Context, e scheduler.Event) {
 	w.meddle()
 }
 
-func (w *world) start() {
+func (w *world) startWorkers() {
 	w.lasting, w.dismiss = context.WithCancel(w.t.Context())
 	w.changeWhim()
-	for range w.callers {
-		random := w.random()
-		w.calling.Go(func() { w.keepCalling(random) })
-	}
 	for range w.slots() / 2 {
 		random := w.random()
 		w.working.Go(w.keepWorking)
 		w.working.Go(func() { w.keepPolling(random) })
+	}
+}
+
+func (w *world) start() {
+	w.startWorkers()
+	for range w.callers {
+		random := w.random()
+		w.calling.Go(func() { w.keepCalling(random) })
 	}
 	for _, trouble := range []func(*rand.Rand){w.operate, w.changeWeather, w.jumpClock, w.stores.freezeOrThaw} {
 		random := w.random()
