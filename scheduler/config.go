@@ -74,9 +74,11 @@ type Config struct {
 	OnEvent func(context.Context, Event)
 	// OnRecord is given the usage record of every call that was sent, and runs
 	// as OnEvent does. A provisional record comes before the one with the same ID
-	// that replaces it.
+	// that replaces it. For a job in a Queue, OnRecord and EventBudgetAlert are given
+	// the worker's context, not the one that brought the job.
 	OnRecord func(context.Context, spendcap.Record)
-	// Shadow decides and reports everything, but delays and refuses nothing.
+	// Shadow decides and reports everything, but no limit delays or refuses a call.
+	// A call still waits for the stores, up to their timeouts.
 	Shadow bool
 
 	// MaxTenants bounds the tenants that are active at once. Zero means 2 million.

@@ -1,8 +1,10 @@
 package scheduler_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -144,5 +146,39 @@ func TestJobsWaitOutAnEmptyAccountWhoseFallbackIsEmptyToo(t *testing.T) {
 		pass(time.Minute)
 		assert.Len(t, q.run(waiting), waiting)
 		assert.Empty(t, q.drops())
+	})
+}
+
+func TestFullRouteIsSharedEquallyWhateverItsTenantsRunElsewhere(t *testing.T) {
+	const workers, counted = 20, 2000
+	inBubble(t, scheduler.Config{MaxInFlight: 12, Reserve: -1}, func(t *testing.T, r *rig) {
+		q, spare := r.newJobs(), batch("spreader")
+		spare.Model = "spare"
+		q.add(counted, batch("plain"))
+		q.add(counted, batch("spreader"))
+		q.add(counted, spare)
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var started, plain, shared atomic.Int64
+		var loops sync.WaitGroup
+		for range workers {
+			loops.Go(func() {
+				_ = q.Work(ctx, func(_ context.Context, tenant string, p *scheduler.Permit) error {
+					n := started.Add(1)
+					if n > counted {
+						stop()
+					} else if p.Model() != spare.Model {
+						if shared.Add(1); tenant == "plain" {
+							plain.Add(1)
+						}
+					}
+					<-time.After(time.Duration(100+n*37%100) * time.Millisecond)
+					return nil
+				})
+			})
+		}
+		loops.Wait()
+		assert.InDelta(t, 0.5, float64(plain.Load())/float64(shared.Load()), 0.02)
+		assert.InDelta(t, 12.0/workers, float64(shared.Load())/counted, 0.05, "the other workers go to the route that has room")
 	})
 }
