@@ -34,6 +34,13 @@ func (c *providerClock) until(t time.Time) (time.Duration, bool) {
 	return roundWait(t.Sub(c.now))
 }
 
+// isNear reports whether an epoch second is within a year of a clock that is well past
+// 1970. That of testing/synctest starts in 2000, before firstEpochSecond.
+func (c *providerClock) isNear(second int64) bool {
+	const year = 366 * 24 * 3600
+	return second > 10*year && max(second-c.now.Unix(), c.now.Unix()-second) < year
+}
+
 // earliestDate takes the earliest of repeated Dates, which gives the longest waits.
 func earliestDate(h http.Header) (earliest time.Time, found bool) {
 	lines := h["Date"]
@@ -93,9 +100,9 @@ func parseReset(value string, clock *providerClock) (time.Duration, bool) {
 
 func bareReset(number decimal, clock *providerClock) (time.Duration, bool) {
 	switch {
-	case number.whole >= firstEpochMilli:
+	case number.whole >= firstEpochMilli || clock.isNear(number.whole/1000):
 		return clock.until(time.UnixMilli(number.whole).Add(time.Duration(number.billionths / 1000)))
-	case number.whole >= firstEpochSecond:
+	case number.whole >= firstEpochSecond || clock.isNear(number.whole):
 		return clock.until(time.Unix(number.whole, number.billionths))
 	default:
 		return number.times(time.Second)

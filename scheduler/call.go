@@ -59,6 +59,9 @@ type Call struct {
 	Input, MaxOutput int64
 	// NoOutput reserves no output at all, as for embeddings.
 	NoOutput bool
+	// Observed promises that each reply will be passed to Permit.Observe, as the
+	// transport does. Batch work then starts gently enough for a small server.
+	Observed bool
 	// Bill, if set, is the money to reserve, in place of those tokens' price:
 	// spendcap.FixedCost, or units such as images. Quotas still count Input and
 	// MaxOutput, of which 0 then reserves none. It must not be changed afterwards.

@@ -45,8 +45,11 @@ type Config struct {
 	// means 1,024 tokens.
 	DefaultMaxOutput int64
 
-	// MaxInFlight is the number of slots on each route. Zero means no ceiling.
+	// MaxInFlight is the number of slots on each route. Zero means no ceiling,
+	// except that batch calls get one if the server is seen to queue.
 	MaxInFlight int
+	// IgnoreLatency turns that learning off on every route.
+	IgnoreLatency bool
 	// Reserve is the share of each route's quota and slots that batch calls
 	// leave for interactive ones. Zero means 0.2 and a negative value none.
 	Reserve float64
@@ -104,6 +107,8 @@ type Route struct {
 	// FreeCacheReads says that the provider does not count cache reads against
 	// this quota.
 	FreeCacheReads bool
+	// IgnoreLatency keeps the route from learning its concurrency from replies.
+	IgnoreLatency bool
 
 	// Members, at most 64, make the route a pool: one fair queue in front of several
 	// quotas. A call's member is chosen when its turn comes. A pool has no Limits or

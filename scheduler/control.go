@@ -98,6 +98,7 @@ func (s *Scheduler) setRoute(name string, config Route) error {
 	settings := route.Settings{
 		Models: config.Models, Dedicated: config.Dedicated, Limits: config.Limits, MaxInFlight: config.MaxInFlight,
 		Reserve: config.Reserve, FreeCacheReads: config.FreeCacheReads, StallTimeout: config.StallTimeout,
+		IgnoreLatency: config.IgnoreLatency,
 	}
 	if config.Members != nil {
 		settings.Members = make([]route.Member, len(config.Members))

@@ -78,6 +78,7 @@ type job struct {
 	deadlineKind  deadlineKind
 	joined        bool // it counts among its tenant's waiting calls
 	listed        bool // it once did, so others may still know of it
+	shed          bool // an attempt drew a 503 that may have been a limiter's
 	overruled     bool // shadow mode has set a refusal aside in this attempt
 }
 
@@ -122,6 +123,7 @@ func (j *job) changeTrouble(change func(*trouble)) {
 func (j *job) describe(call *Call) {
 	j.model, j.entry.Waiter, j.entry.Input = call.Model, j, call.Input
 	j.entry.Tier, j.entry.Stateful, j.entry.Affinity = call.tier(), call.Stateful, route.Affinity(call.Tenant, call.Affinity)
+	j.entry.Observed = call.Observed
 	if call.Priority == Batch {
 		j.entry.Priority = throttle.Batch
 	}

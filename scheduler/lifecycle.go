@@ -315,9 +315,11 @@ func (a *attempt) vacate(ctx context.Context, v *verdict, result *spendcap.Resul
 	t, tokens := a.job.tenant, a.seat.Tokens(result.Usage)
 	t.EndLease(&a.lease)
 	a.turn.Settle(tokens)
+	repeated := a.job.shed
+	a.job.shed = repeating && (repeated || a.seat.Shed())
 	blame, news := a.seat.Settle(&route.Ending{
 		Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent,
-		Class: v.kind(), Blame: v.blame(), TimedOut: v.timedOut, Repeating: repeating,
+		Class: v.kind(), Blame: v.blame(), TimedOut: v.timedOut, Repeating: repeating, Repeated: repeated,
 	}, now)
 	t.Judge(ctx, &a.hold, blame, tokens, now)
 	a.job.s.announce(ctx, news)

@@ -67,6 +67,11 @@ func TestQueuedJobThatTurnsOutTooLargeBlocksNobody(t *testing.T) {
 	})
 	require.NoError(t, p.Done(nil))
 
+	// One header drops nothing. The provider's refusal of such a call does.
+	probe := r.acquire(scheduler.Call{Tenant: "b", Model: "m", Input: 200_000})
+	assert.Empty(t, q.drops())
+	require.NoError(t, probe.Done(&scheduler.Failure{Status: 429, Message: "Request too large for m"}))
+
 	assert.Len(t, q.run(2), 1)
 	require.Len(t, q.drops(), 1)
 	requireRefusal(t, q.drops()[0], scheduler.ErrTooLarge)

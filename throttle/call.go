@@ -26,6 +26,9 @@ type Call struct {
 	Input, MaxOutput int64
 	// Force makes Admit count the call whatever Check would say.
 	Force bool
+	// Observed promises that the reply will be passed to [Hold.Observe]. Batch
+	// work then starts gently enough for a small server that queues.
+	Observed bool
 }
 
 func (c Call) validate() error {
@@ -59,7 +62,8 @@ const (
 	Quota
 	// Paused means that the provider has asked for a pause.
 	Paused
-	// TooLarge means that the call exceeds a whole limit.
+	// TooLarge means that the call exceeds a configured limit, or a reported one for
+	// which the provider has refused a call of its size.
 	TooLarge
 )
 

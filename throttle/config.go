@@ -24,12 +24,15 @@ type Config struct {
 	// leave to interactive ones. It is below 1. 0 means 0.2, and a
 	// negative value means none.
 	Reserve float64
-	// MaxInFlight is the number of slots. 0 means no ceiling.
+	// MaxInFlight is the number of slots. 0 means no ceiling for interactive
+	// calls, and one for batch calls only if the server is seen to queue.
 	MaxInFlight int
+	// IgnoreLatency turns that learning off.
+	IgnoreLatency bool
 	// Limits apply on top of whatever the provider reports.
 	Limits []Limit
 	// FreeCacheReads says that tokens read from the provider's prompt cache do
-	// not count against Limits.
+	// not count against Limits. Any prompt may be one, so none is too large to try.
 	FreeCacheReads bool
 	// MaxPause is the longest that anything the provider has said can hold
 	// every call back. After it, one call goes out as a probe. 0 means 10

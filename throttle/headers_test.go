@@ -139,7 +139,7 @@ func TestNonsenseHeadersStallNothing(t *testing.T) {
 func TestNoHeaderStallsARouteForGood(t *testing.T) {
 	for name, lie := range map[string]quota.Limit{
 		"nothing for a year": {Limit: 10, Reset: 365 * 24 * time.Hour, HasReset: true},
-		"a limit of 1 token": tokens(1, 1),
+		"nothing for a day":  bucket(quota.Tokens, 10, 0, 24*time.Hour),
 	} {
 		r := newRoute(t, throttle.Config{})
 		r.tell(lie)

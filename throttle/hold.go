@@ -19,13 +19,24 @@ type Hold struct {
 	at            timeline.Instant
 	sent          tally // the throttle's total, this call included
 	input, output int64
-	flying        int64 // the output limits of the calls in flight, this one included
-	priority      Priority
+	flying        int64  // the output limits of the calls in flight, this one included
 	ahead         uint16 // earlier calls that were unanswered, which this one may overtake
-	unspaced      bool   // nothing spread it out from them
-
-	answered, rejected, ended bool
+	priority      Priority
+	unspaced      bool // nothing spread it out from them
+	reply         reply
+	ended         bool
 }
+
+// reply is what the provider first said to a call.
+type reply uint8
+
+const (
+	unanswered reply = iota
+	accepted
+	rejected // for want of room, so it used none
+	shed     // perhaps so: see Hold.Shed
+	failed
+)
 
 func (h *Hold) size() tally { return tally{1, h.input, h.output} }
 
@@ -41,25 +52,67 @@ func (h *Hold) Observe(status int, snapshot quota.Snapshot) {
 	defer t.mu.Unlock()
 	now := t.clock.Now()
 
-	rejected := status == http.StatusTooManyRequests
-	if rejected && !h.answered {
-		h.rejected = true
-		t.giveBackLocked(now, h)
+	size, outcome := h.size(), failed
+	oversized := status == http.StatusRequestEntityTooLarge && t.oversizedLocked(size)
+	if h.reply == unanswered && (status == http.StatusTooManyRequests || oversized) {
+		outcome = rejected
+		t.giveBackLocked(now, h, true)
 	}
-	t.readLocked(now, h, snapshot.Limits)
+	t.readLocked(now, h, outcome == rejected, snapshot.Limits)
+	if !t.ramp.observed {
+		t.expectRepliesLocked(max(t.flying.calls, firstWindow))
+		t.concurrency.unbound(now == h.at)
+	}
+	t.concurrency.stated = len(t.reported) > 0
+	t.concurrency.unbound(t.concurrency.stated && !t.concurrency.queues)
 	switch {
-	case rejected:
-		t.rejectedLocked(now, h, snapshot.RetryAfter)
-	case status < http.StatusBadRequest && !h.answered:
+	case status == http.StatusRequestEntityTooLarge:
+		t.refusedSizeLocked(size, false)
+	case status == http.StatusTooManyRequests:
+		if !t.refusedSizeLocked(size, true) {
+			t.rejectedLocked(now, h, snapshot.RetryAfter)
+		}
+	case h.reply != unanswered:
+	case status == http.StatusServiceUnavailable && t.unavailableLocked(now, h):
+		outcome = shed
+	case status < http.StatusBadRequest:
+		outcome = accepted
 		t.acceptedLocked(now, h)
-		t.ramp.accepted(now, h)
+		t.ramp.accepted(now, h, len(t.reported) > 0)
 		for _, m := range t.reported {
-			a := h.size().in(m.unit)
-			m.lenient = m.lenient || a.firm <= m.limit && m.limit < a.total()
+			m.admitted = max(m.admitted, size.in(m.unit).total())
 		}
 	}
+	t.answerLocked(h, outcome)
+}
+
+// expectRepliesLocked starts the search for the concurrency, for a caller who passes
+// on replies. Configured limits stand in for a slow start.
+func (t *Throttle) expectRepliesLocked(window int64) {
 	t.ramp.observed = true
-	t.answerLocked(h)
+	if !t.bounded && !t.ramp.lifted {
+		t.concurrency.window = float64(window)
+	}
+}
+
+func (t *Throttle) oversizedLocked(size tally) bool {
+	return slices.ContainsFunc(t.reported, func(m *meter) bool { return m.exceeds(size.in(m.unit)) })
+}
+
+// refusedSizeLocked reports whether a refusal confirms that a call exceeds a reported
+// limit. One that is ambiguous does so only if the limit was nearly whole.
+func (t *Throttle) refusedSizeLocked(size tally, ambiguous bool) (confirmed bool) {
+	for _, m := range t.reported {
+		a := size.in(m.unit)
+		if !m.exceeds(a) || ambiguous && m.latest < nearlyFull*m.limit {
+			continue
+		}
+		confirmed = true
+		if !t.freeCacheReads || a.firm == 0 { // otherwise the next prompt may be cached
+			m.refused, m.admitted = a, min(m.admitted, m.limit)
+		}
+	}
+	return confirmed
 }
 
 // Settle ends a call that was sent, frees its slot and corrects the configured
@@ -88,22 +141,25 @@ func (h *Hold) Cancel() {
 	if h.ended {
 		return
 	}
-	if !h.rejected {
-		t.giveBackLocked(t.clock.Now(), h)
+	if h.reply != rejected {
+		t.giveBackLocked(t.clock.Now(), h, false)
 	}
 	t.endLocked(h)
 }
 
 func (t *Throttle) settleLocked(h *Hold, usage Usage) {
-	if h.rejected {
+	if h.reply == rejected {
 		return
 	}
 	now := t.clock.Now()
-	if !h.answered {
+	switch {
+	case h.reply == unanswered:
 		t.acceptedLocked(now, h)
 		t.ramp.unobserved(now, h)
+	case h.reply == accepted && t.learning:
+		t.concurrency.sample(now, h, bounded(usage.Output), t.sent.calls, t.flying.calls)
 	}
-	if !usage.Known || len(t.configured)+len(t.reported) == 0 {
+	if !usage.Known || len(t.configured)+len(t.reported) == 0 && !t.pacer.on {
 		return
 	}
 	used := tally{1, bounded(usage.Input) + bounded(usage.CacheWrite), bounded(usage.Output)}
@@ -124,15 +180,16 @@ func (t *Throttle) settleLocked(h *Hold, usage Usage) {
 func (t *Throttle) acceptedLocked(now timeline.Instant, h *Hold) {
 	t.pause.accepted(now, h)
 	t.pacer.accepted(h)
+	t.overload.accepted(now, h, t.pacer.base)
 	if len(t.reported) > 0 {
 		t.reported = slices.DeleteFunc(t.reported, func(m *meter) bool { return t.staleLocked(m, h.at) })
 	}
 }
 
 // giveBackLocked undoes the charge for a call that the provider did not count.
-func (t *Throttle) giveBackLocked(now timeline.Instant, h *Hold) {
+func (t *Throttle) giveBackLocked(now timeline.Instant, h *Hold, refused bool) {
 	// The newest call can simply leave the running total, if nothing refers to it.
-	erased := !h.answered && !h.rejected && h.sent == t.sent && h.sent.calls > t.pause.after
+	erased := !refused && h.reply == unanswered && h.sent == t.sent && h.sent.calls > max(t.pause.after, t.pacer.after, t.recent.sent[0])
 	if erased {
 		t.sent = t.sent.minus(h.size())
 	}
@@ -147,15 +204,16 @@ func (t *Throttle) giveBackLocked(now timeline.Instant, h *Hold) {
 			m.void.add(h)
 		}
 	}
-	t.pacer.giveBack(h)
+	t.pacer.giveBack(h, t.habits.tokens(h.size()), refused)
 }
 
-func (t *Throttle) answerLocked(h *Hold) {
-	if h.answered {
+func (t *Throttle) answerLocked(h *Hold, outcome reply) {
+	if h.reply != unanswered {
 		return
 	}
-	h.answered = true
+	h.reply = outcome
 	t.unanswered--
+	t.recent.answered(h)
 	if h.priority == Batch {
 		t.ramp.answered(h.size())
 	}
@@ -165,7 +223,7 @@ func (t *Throttle) answerLocked(h *Hold) {
 }
 
 func (t *Throttle) endLocked(h *Hold) {
-	t.answerLocked(h)
+	t.answerLocked(h, failed)
 	h.ended = true
 	t.flying = t.flying.minus(h.size())
 	for _, m := range t.reported {
@@ -174,7 +232,7 @@ func (t *Throttle) endLocked(h *Hold) {
 }
 
 // readLocked hands each reported limit to its meter.
-func (t *Throttle) readLocked(now timeline.Instant, h *Hold, limits []quota.Limit) {
+func (t *Throttle) readLocked(now timeline.Instant, h *Hold, refused bool, limits []quota.Limit) {
 	var last key
 	for i, limit := range limits {
 		k := key{unit: limit.Unit, stated: max(limit.Window, 0)}
@@ -191,10 +249,10 @@ func (t *Throttle) readLocked(now timeline.Instant, h *Hold, limits []quota.Limi
 		}
 		m.advance(now, t.sent.calls)
 		m.latest = float64(limit.Remaining)
-		if h.answered && m.limit > 0 {
+		if h.reply != unanswered && m.limit > 0 {
 			m.lowerTo(float64(limit.Remaining))
 		} else {
-			m.read(h, limit, t.sent, t.flying, t.habits.in(m.unit))
+			m.read(h, refused, limit, t.sent, t.flying, t.habits.in(m.unit))
 		}
 	}
 }

@@ -32,14 +32,23 @@ type meter struct {
 	at     timeline.Instant
 	fullAt [2]int64 // the last call sent before level was last full
 
+	carried  float64 // what was in use when the last window ended
+	scouting bool    // no header has shown the window that began then
+
 	last  reading          // the newest header, by the order of sending
 	heard timeline.Instant // when it arrived
 	void  voids            // calls since last that the provider never counted
 	round int              // readings in a row that were whole thousands
 
-	latest  float64 // what remained in the last header to arrive, however old its call
-	lenient bool    // a call was accepted though its output limit did not fit
-	margin  margin
+	readings int
+	latest   float64 // what remained in the last header to arrive, however old its call
+	binding  bool    // a call has waited for it since the last header
+	doubted  bool    // the last header was set aside
+	margin   margin
+
+	// Our estimate of a call may exceed the limit though the provider's count does not.
+	admitted float64 // the largest call that was accepted
+	refused  amount  // the last one that was refused for its size
 }
 
 // reading is what a header said of the moment when its call was sent.
@@ -48,6 +57,7 @@ type reading struct {
 	sent      tally
 	remaining float64
 	flying    float64 // the open part of the calls in flight
+	refused   bool
 }
 
 func newMeter(k key, now timeline.Instant) *meter {
@@ -76,20 +86,59 @@ func (m *meter) advance(now timeline.Instant, sent int64) {
 	if now == m.at {
 		return
 	}
-	share := float64(now.Sub(m.at)) / float64(m.refill.window)
-	m.at = now
-	m.margin.fade(share)
-	if m.refill.fixed {
-		if m.refill.turnOver(now) {
-			m.level, m.fullAt = [2]float64{m.limit, m.limit}, [2]int64{sent, sent}
+	r := &m.refill
+	m.margin.fade(float64(now.Sub(m.at)) / float64(r.window))
+	if (r.fixed || r.sliding()) && now >= r.end {
+		ended := r.end
+		m.gain(max(ended, m.at), sent)
+		r.turnOver(now)
+		m.carried = m.limit - m.level[Interactive]
+		if r.fixed {
+			// Until a window has been seen to come back whole it may be a sliding one,
+			// and batch work takes it for that.
+			m.scouting = !r.verified && now.Sub(ended) < r.window
+			if m.level[Interactive], m.fullAt = m.limit, [2]int64{sent, sent}; !m.scouting {
+				m.level[Batch] = m.limit
+			}
 		}
-		return
 	}
-	for p := range m.level {
-		if m.level[p] += share * m.limit; m.level[p] >= m.limit {
+	m.gain(now, sent)
+}
+
+// perWindow returns how much comes back evenly in a window. What a sliding one gives
+// back is what was used in the one before.
+func (m *meter) perWindow() float64 {
+	switch {
+	case m.refill.fixed:
+		return 0
+	case m.refill.sliding():
+		return min(max(m.carried, floorShare*m.limit), m.limit)
+	}
+	return m.limit
+}
+
+func (m *meter) gain(now timeline.Instant, sent int64) {
+	share := float64(now.Sub(m.at)) / float64(m.refill.window)
+	gains := [2]float64{share * m.perWindow(), share * m.perWindow()}
+	if m.scouting {
+		gains[Batch] = share * m.limit
+	}
+	m.at = now
+	for p, gain := range gains {
+		if m.level[p] += gain; gain > 0 && m.level[p] >= m.limit {
 			m.level[p], m.fullAt[p] = m.limit, sent
 		}
 	}
+}
+
+// vague reports whether the headers are of a limit so short that, with resets in whole
+// seconds and replies that take as long, they do not tell its rate. It is left to the pacer.
+func (m *meter) vague() bool {
+	r := &m.refill
+	if r.stated > 0 {
+		return r.fixed && r.stated < shortWindow
+	}
+	return r.longest < shortWindow && (r.coarse || r.fixed) && m.unit != quota.OutputTokens
 }
 
 // take charges a call.
@@ -99,6 +148,7 @@ func (m *meter) take(p Priority, size tally) {
 	m.set(Interactive, m.level[Interactive]-own-deposit)
 	m.set(Batch, m.level[Batch]-m.tariff.cost(Batch, a)-deposit)
 	if p == Batch {
+		m.margin.call = own
 		// Calls that were let past the spacing leave no backlog of it.
 		from := min(max(m.margin.spacedUntil, m.at), m.at.Add(m.spacing(coldShare*m.limit)))
 		m.margin.spacedUntil = from.Add(m.spacing(own + deposit))
@@ -143,22 +193,36 @@ func (m *meter) add(units float64) {
 // set bounds a debt at one whole limit, so that no count can stall the route.
 func (m *meter) set(p Priority, level float64) { m.level[p] = min(max(level, -m.limit), m.limit) }
 
-// tooLarge reports whether a call exceeds the whole limit. Its output limit
+// exceeds reports whether a call is larger than the whole limit. Its output limit
 // counts until the provider is seen not to ask for it.
-func (m *meter) tooLarge(a amount) bool {
-	if m.lenient || !m.tariff.takesOutputLimit() {
+func (m *meter) exceeds(a amount) bool {
+	if !m.tariff.takesOutputLimit() {
 		a.open = 0
 	}
 	return !m.guessed && a.total() > m.limit
 }
 
+// tooLarge reports whether the provider has refused a call like this one for its size.
+func (m *meter) tooLarge(a amount) bool {
+	return m.refused.total() > 0 && a.total() >= min(m.refused.total(), 2*m.limit) && m.exceeds(a) && a.total() > m.admitted
+}
+
+// untried reports whether only the provider can say if a call fits the limit at all.
+func (m *meter) untried(size tally) bool {
+	a := size.in(m.unit)
+	return m.exceeds(a) && m.admitted <= m.limit
+}
+
 // shortfall returns how much more must remain before a call may start. A batch
-// call leaves the share reserve of the limit, and extra on top where that is possible.
-func (m *meter) shortfall(p Priority, a amount, reserve, extra float64) float64 {
-	need := min(m.tariff.cost(Interactive, a)+m.tariff.deposit*a.open, m.limit)
+// call leaves kept, and extra on top where that is possible.
+func (m *meter) shortfall(p Priority, a amount, kept, extra float64) float64 {
+	need := m.tariff.cost(Interactive, a) + m.tariff.deposit*a.open
+	if need > m.limit {
+		need = nearlyFull * m.limit
+	}
 	if p == Batch {
 		most := max(need, nearlyFull*m.limit)
-		if need += reserve * m.limit; need > m.limit+epsilon {
+		if need += kept; need > m.limit+epsilon {
 			need = most
 		}
 		need = max(need, min(need+extra, most))
@@ -171,8 +235,13 @@ func (m *meter) timeToGain(units float64) time.Duration {
 	switch {
 	case units <= 0:
 		return 0
+	case m.scouting:
+		return min(duration(units/m.limit*float64(m.refill.window)), m.refill.end.Sub(m.at))
 	case m.refill.fixed:
 		return m.refill.end.Sub(m.at)
+	case m.refill.sliding():
+		// After the end of this window, it comes back at the full rate.
+		return min(duration(units/m.perWindow()*float64(m.refill.window)), max(m.refill.end.Sub(m.at), 0)+duration(units/m.limit*float64(m.refill.window)))
 	default:
 		return duration(units / m.limit * float64(m.refill.window))
 	}

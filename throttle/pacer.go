@@ -8,175 +8,243 @@ import (
 )
 
 const (
-	// A settled pacer starts at undershoot times its base rate and reaches the
-	// base in one stride. A stride lasts for strideCalls and for stridePauses of
-	// the recent pauses, within bounds, so that both 429s and pauses stay rare.
-	undershoot           = 0.9
-	strideCalls          = 150
-	stridePauses         = 15
-	minStride, maxStride = 10 * time.Second, 3 * time.Minute
-	// After two strides the rate doubles every half stride, or this often.
-	maxDoubling = 30 * time.Second
-	// A searching pacer starts lower and doubles every searchStride.
-	searchStart  = 0.7
-	searchStride = 6 * time.Second
-	// At giveUp times its base rate with no 429, the pacer switches off.
+	// A refusal cuts the rate to what got through since the last, within these bounds.
+	deepestCut, lightestCut = 0.7, 0.96
+	// A shallow limiter refuses as soon as its rate is passed, so a light cut is enough.
+	// The lower bound moves up by cutStep after a cut that lasted, and down after one that did not.
+	cutStep, lasting = 0.12, 15.0
+	// The rate then grows e-fold in a horizon, as its cube: it lingers where the last
+	// refusal came, and hurries once it is well past. A horizon lasts for so many
+	// seconds, calls and pauses, so that both refusals and pauses stay rare.
+	minHorizon, maxHorizon      = 120.0, 360.0
+	horizonCalls, horizonPauses = 120, 8
+	// A pacer that is searching for the rate doubles it in this many seconds.
+	searchDoubling = 5.0
+	// The pacer switches off at giveUp times its base rate, or forget after a refusal.
 	giveUp = 256
-	// Interactive calls may always run this many ahead of the rate.
-	minAhead = 4
+	forget = 10 * time.Minute
+	// slowestPace keeps a run of refusals from stalling the route.
+	slowestPace = 1.0 / 60
+	// lateness is how long after its slot a call may start without delaying the next.
+	lateness = 5 * time.Millisecond
+	// maxLoan is how many slots interactive calls may take before their time.
+	maxLoan = 4
+	// A depth that has not been cut for this long is doubled, to test it.
+	depthTrust = 5 * time.Minute
+	// batchMemory is how long batch work counts as present after a call of its.
+	batchMemory = 10 * time.Second
 	// No call counts as more than this many of the mean size.
 	maxWeight = 64
-	// The first base rate comes from the last one to two of these.
-	recall = 30 * time.Second
 )
 
-// pacer steers a rate by the 429s that no header explains. The provider has no
-// room left at each of them, so what it accepted from one to the next is its
-// rate. The pacer runs a little below that, which rebuilds room for interactive
-// calls, and then ever faster until the next 429 measures the rate again.
+// pacer finds a limit that no header describes, from the refusals that it draws.
+// It gives out slots at an even rate, which every kind of limiter accepts, and
+// raises the rate for as long as calls wait and none is refused.
 //
-// It cannot know whether requests or tokens are short, so it counts both: a
-// call weighs half of one, plus half its input relative to the mean.
+// The depth is learned apart from the rate. It is how many slots interactive calls
+// may use at once, of those that went unused or, if need be, of those to come.
 type pacer struct {
 	on        bool
 	searching bool    // base may be far too low
-	base      float64 // calls per second
-	meanInput float64
+	base      float64 // calls of the mean size, a second
+	waited    float64 // the seconds of slots used back to back since the last cut
 	pauses    float64 // the longest recent pause in seconds, fading
+	least     float64 // the share of the rate that the next cut leaves for certain
+	depth     float64
+	deepened  timeline.Instant // when depth last changed
 
-	since  timeline.Instant // the last 429
-	resume timeline.Instant // the end of its pause
-	after  int64            // the last call sent before it
-	period float64          // the seconds over which base was measured
-	used   float64          // calls since then
+	at      timeline.Instant
+	level   float64 // unused slots as of at; negative until the next is due
+	ahead   float64 // the slots that even spacing would still be waiting for
+	lead    float64 // what ahead was when the last call started
+	started timeline.Instant
+	batch   timeline.Instant // batch work is present until then
 
-	earned float64 // calls by which interactive ones may run further ahead
-
-	debt float64 // calls sent ahead of the rate, as of at
-	at   timeline.Instant
-
-	older, newer reading // running totals of up to 2×recall and recall ago
+	since, resume timeline.Instant // the last refusal, and the end of its pause
+	after         int64            // the last call sent before it
+	first         timeline.Instant // when the next one was
+	calls, tokens float64          // sent since then and not refused
+	scale         scale
 }
 
-func (p *pacer) weigh(size tally) float64 {
-	return (float64(size.calls) + min(float64(size.input+size.calls)/p.meanInput, maxWeight*float64(size.calls))) / 2
+// scale weighs calls. A refusal does not say whether requests or tokens are short,
+// but if it is tokens, then refusals come after large calls.
+type scale struct {
+	mean        float64 // tokens in a call
+	byTokens    float64 // from 0, when all calls weigh 1, to 1, when they weigh their size
+	stated      bool    // a header has said which
+	usual, last float64 // the size of recent calls, and of the last
+	surplus     float64 // how far the few before the last were above the usual, relative to it
+	variance    float64 // of surplus
 }
 
-// gain returns the rate at now, relative to base.
-func (p *pacer) gain(now timeline.Instant) float64 {
-	elapsed := max(now.Sub(p.resume), 0).Seconds()
-	if p.searching {
-		return searchStart * math.Exp2(min(elapsed/searchStride.Seconds(), 16))
+func (s *scale) weigh(calls, tokens float64) float64 {
+	return (1-s.byTokens)*calls + s.byTokens*min(tokens/s.mean, maxWeight*calls)
+}
+
+func (s *scale) note(tokens float64) {
+	s.surplus = 0.5*s.surplus + min(s.last/s.usual, maxWeight) - 1
+	s.usual, s.last = s.usual+(s.last-s.usual)/16, tokens
+	s.variance += (s.surplus*s.surplus - s.variance) / 32
+}
+
+func (s *scale) refused() {
+	if !s.stated && s.variance > epsilon {
+		// Each extreme holds its ground against chance.
+		z := min(max(s.surplus/math.Sqrt(s.variance), -2), 2)
+		s.byTokens = min(max(s.byTokens+0.25*(z+s.byTokens-0.5), 0), 1)
 	}
-	stride := min(max(strideCalls/p.base, stridePauses*p.pauses, minStride.Seconds()), maxStride.Seconds())
-	doublings := max(elapsed-2*stride, 0) / min(stride/2, maxDoubling.Seconds())
-	return (undershoot + (1-undershoot)*elapsed/stride) * math.Exp2(min(doublings, 16))
 }
 
-// rate brings the pacer up to now and returns its calls per second.
-func (p *pacer) rate(now timeline.Instant) float64 {
-	gain := p.gain(now)
-	p.on = gain < giveUp
-	rate := gain * max(p.base, p.slowest())
+// gain returns the rate relative to base.
+func (p *pacer) gain() float64 {
+	if p.searching {
+		return math.Exp2(p.waited / searchDoubling)
+	}
+	x := p.waited / min(max(minHorizon, horizonCalls/p.base, horizonPauses*p.pauses), maxHorizon)
+	return math.Exp(x * x * x)
+}
+
+// advance brings the pacer up to now, and returns its calls a second or 0 if it is off.
+func (p *pacer) advance(now timeline.Instant) float64 {
+	if !p.on {
+		return 0
+	}
+	gain := p.gain()
+	if gain >= giveUp || now.Sub(p.resume) >= forget {
+		p.on = false
+		return 0
+	}
+	if now.Sub(p.deepened) >= depthTrust {
+		p.depth, p.deepened = 2*p.depth+1, now
+	}
+	rate := gain * p.base
 	if now > p.at {
-		p.debt = max(p.debt-rate*now.Sub(p.at).Seconds(), 0)
-		p.at = now
+		slots := rate * now.Sub(p.at).Seconds()
+		p.level = min(p.level+slots, p.depth+rate*lateness.Seconds())
+		p.ahead, p.at = max(p.ahead-slots, 0), now
 	}
 	return rate
 }
 
-// slowest keeps a run of 429s from stalling the route.
-func (p *pacer) slowest() float64 {
-	if p.searching {
-		return 0.5
-	}
-	return 1.0 / 60
-}
-
-// wait lets batch calls go one by one, and interactive ones run ahead by the
-// reserve of a minute.
-func (p *pacer) wait(now timeline.Instant, priority Priority, reserve float64) time.Duration {
-	rate := p.rate(now)
-	ahead := 0.05 * rate
-	if priority == Interactive {
-		ahead += max(reserve*60*rate, minAhead) + p.earned
-	}
-	if !p.on || p.debt <= ahead+epsilon {
+// wait returns the time to the call's slot. Batch work leaves no room to run ahead
+// in, so beside it an interactive call takes the next slot, unless slots are far apart.
+func (p *pacer) wait(now timeline.Instant, priority Priority) time.Duration {
+	rate := p.advance(now)
+	if rate == 0 {
 		return 0
 	}
-	return min(duration((p.debt-ahead)/rate*1e9), searchStride)
-}
-
-// take counts a call; sent is the total before it.
-func (p *pacer) take(now timeline.Instant, sent, size tally) {
-	if age := now.Sub(p.newer.at); age >= recall || sent.calls == 0 {
-		p.older, p.newer = p.newer, reading{at: now, sent: sent}
-		if age >= 2*recall || sent.calls == 0 {
-			p.older = p.newer
+	short := -p.level
+	if priority == Interactive {
+		loan := float64(maxLoan)
+		if now < p.batch {
+			loan = math.Floor(maxLoan * max(1-rate, 0))
 		}
+		short -= min(loan, p.depth)
 	}
-	if p.on {
-		p.used += p.weigh(size)
-		p.debt += p.weigh(size)
+	if short <= epsilon {
+		return 0
 	}
+	return duration(short / rate * 1e9)
 }
 
-// accepted lets interactive calls through for as long as they succeed, while
-// the base rate is only a guess.
+func (p *pacer) take(now timeline.Instant, priority Priority, number int64, tokens float64) {
+	rate := p.advance(now)
+	if rate == 0 {
+		return
+	}
+	weight := p.scale.weigh(1, tokens)
+	if p.level < 1+rate*lateness.Seconds() || now.Sub(p.started) < 2*jitter {
+		p.waited += min(weight/rate, now.Sub(max(p.started, p.resume)).Seconds())
+	}
+	if priority == Batch {
+		p.level, p.batch = min(p.level, rate*lateness.Seconds()), now.Add(batchMemory)
+	}
+	if number == p.after+1 {
+		p.first = now
+	}
+	p.lead, p.started = p.ahead-2*rate*lateness.Seconds(), now
+	p.level, p.ahead = max(p.level-weight, -maxWeight), min(p.ahead+weight, p.depth+maxWeight)
+	p.calls, p.tokens = p.calls+1, p.tokens+tokens
+	p.scale.note(tokens)
+}
+
+// accepted lets interactive calls through for as long as they succeed, while the
+// rate is only a guess.
 func (p *pacer) accepted(h *Hold) {
-	if p.on && p.searching && h.priority == Interactive && h.sent.calls > p.after {
-		p.earned += 2 * p.weigh(h.size())
+	if p.on && p.searching && h.priority == Interactive && h.sent.calls > p.after && p.level < p.depth {
+		p.level += 2
 	}
 }
 
 // giveBack uncounts a call that the provider did not accept.
-func (p *pacer) giveBack(h *Hold) {
-	switch {
-	case !p.on:
-	case h.sent.calls > p.after:
-		p.used -= p.weigh(h.size())
-		p.debt = max(p.debt-p.weigh(h.size()), 0)
-	default:
-		p.base = max(p.base-p.weigh(h.size())/p.period, 0)
-	}
-}
-
-func (p *pacer) holdUntil(end timeline.Instant) {
-	if p.on {
-		p.resume, p.at = end, end
-		p.pauses = max(p.pauses, end.Sub(p.since).Seconds())
-	}
-}
-
-// slowDown measures the rate anew at a 429 from a limit with this window.
-func (p *pacer) slowDown(now timeline.Instant, sent tally, h *Hold, strikes int, window time.Duration) {
-	if p.on && strikes > 1 {
-		// Nothing is known to have got through since the last 429, so there is no
-		// new measure; and a long run of them says nothing of the rate to come.
-		p.searching = p.searching || strikes > maxDoublings
-		return
-	}
-	if p.on {
-		// A short run says little, so the old base counts for a few calls.
-		const trusted = 10
-		before := trusted / max(p.base, p.slowest())
-		before = min(before, maxStride.Seconds())
-		p.period = now.Sub(p.since).Seconds() + before
-		base := (p.used + p.base*before) / p.period
-		if !p.searching && p.gain(now) > 1.4 {
-			// A provider that banks no unused quota gives more than we averaged.
-			base = max(base, 1.15*p.base)
+func (p *pacer) giveBack(h *Hold, tokens float64, refused bool) {
+	if p.on && h.sent.calls > p.after {
+		if weight := p.scale.weigh(1, tokens); !refused {
+			p.level, p.ahead = p.level+weight, max(p.ahead-weight, 0)
 		}
-		p.base, p.searching = base, p.gain(now) > 2.5 && base > 1.5*p.base
-	} else {
-		// The recent calls used up a full bucket and what it has gained since.
-		recent := sent.minus(p.older.sent)
-		p.meanInput = 1 + float64(recent.input)/float64(max(recent.calls, 1))
-		p.period = min(window+now.Sub(p.older.at), time.Minute).Seconds()
-		p.base = max(p.weigh(recent)-p.weigh(h.size()), 0) / p.period
-		p.on, p.searching, p.pauses = true, true, 0
+		p.calls, p.tokens = p.calls-1, p.tokens-tokens
 	}
-	p.since, p.resume, p.at = now, now, now
+}
+
+func (p *pacer) holdUntil(now, end timeline.Instant) {
+	if p.on {
+		p.resume, p.at, p.level = max(p.resume, end), max(p.at, end), 0
+		p.pauses = max(p.pauses, end.Sub(now).Seconds())
+	}
+}
+
+// passedSome reports whether a call sent since the last cut, and well before h, has
+// not been refused. Its reply may be a long time coming.
+func (p *pacer) passedSome(h *Hold) bool {
+	return p.on && h.sent.calls > p.after+1 && h.at.Sub(p.first) > lateness
+}
+
+// start begins a search from a guess at the rate. sent is the number of the last call.
+func (p *pacer) start(now timeline.Instant, sent int64, rate, meanTokens float64) {
+	*p = pacer{
+		on: true, searching: true, base: max(rate, slowestPace), depth: max(60*rate, maxLoan), deepened: now, batch: p.batch, least: deepestCut,
+		scale: scale{mean: meanTokens, usual: meanTokens, last: meanTokens, byTokens: 0.5, variance: 0.1},
+	}
+	p.restart(now, sent)
+}
+
+// cut answers a refusal that came after some calls got through. The limiter had no
+// room left at either refusal, so what it accepted in between is its rate.
+func (p *pacer) cut(now timeline.Instant, sent int64) {
+	rate := p.advance(now)
+	if p.calls >= minMemory {
+		mean := p.tokens / p.calls
+		rate /= p.scale.weigh(1, mean)
+		p.scale.mean = mean
+	}
+	if p.lead > epsilon {
+		// The call was early, so this says more of the depth than of the rate.
+		p.depth, p.deepened = math.Floor(min(p.depth, p.lead)/2), now
+		p.base = lightestCut * rate
+	} else {
+		passed := p.scale.weigh(p.calls, p.tokens) / max(now.Sub(p.since).Seconds(), epsilon)
+		if p.waited < lasting || p.searching {
+			p.least = max(p.least-cutStep/2, deepestCut)
+		} else {
+			p.least = min(p.least+cutStep*math.Pow(p.gain(), 2), lightestCut-0.02)
+		}
+		p.base = min(max(passed, p.least*rate), lightestCut*rate)
+		p.scale.refused()
+		p.searching = false
+	}
+	p.base = max(p.base, slowestPace)
 	p.pauses *= 0.8
-	p.after, p.used, p.debt, p.earned = sent.calls, 0, 0, 0
+	p.restart(now, sent)
+}
+
+// restart begins a new measure of the rate.
+func (p *pacer) restart(now timeline.Instant, sent int64) {
+	p.since, p.waited, p.calls, p.tokens = now, 0, 0, 0
+	p.skip(now, sent)
+}
+
+// skip lets one slot pass after a refusal.
+func (p *pacer) skip(now timeline.Instant, sent int64) {
+	p.resume, p.at, p.after, p.level, p.ahead = now, now, sent, -1, 0
 }

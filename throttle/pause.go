@@ -1,9 +1,12 @@
 package throttle
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/quota"
 )
 
 // A 429 that names no retry time pauses the route for firstBackoff, doubled
@@ -62,7 +65,7 @@ func (t *Throttle) pauseLocked(now timeline.Instant, d time.Duration) {
 	p.asked = max(p.asked, now.Add(d))
 	p.until = max(p.until, now.Add(min(d, t.maxPause)))
 	t.ramp.restart(p.until)
-	t.pacer.holdUntil(p.until)
+	t.pacer.holdUntil(now, p.until)
 }
 
 // rejectedLocked reacts to a 429. Calls that were already on their way at the
@@ -70,31 +73,68 @@ func (t *Throttle) pauseLocked(now timeline.Instant, d time.Duration) {
 func (t *Throttle) rejectedLocked(now timeline.Instant, h *Hold, retryAfter time.Duration) {
 	p := &t.pause
 	if h.sent.calls > p.after {
+		t.pacer.advance(now)
+		if t.pacer.passedSome(h) {
+			p.strikes = 0
+		}
 		if retryAfter <= 0 {
 			retryAfter = firstBackoff << min(p.strikes, maxDoublings)
 		}
 		if p.repeats++; h.sent.calls-p.after > repeatCalls {
 			p.repeats = 1
 		}
+		explained := slices.ContainsFunc(t.reported, func(m *meter) bool { return !m.vague() && m.explains(h.size()) })
+		if !explained || t.pacer.on || p.repeats > maxRepeats {
+			t.slowDownLocked(now, h, p.strikes == 0)
+		}
 		p.after = t.sent.calls
 		p.strikes++
-		window, explained := t.explainLocked(h)
-		if !explained || t.pacer.on || p.repeats > maxRepeats {
-			t.pacer.slowDown(now, t.sent, h, p.strikes, window)
-		}
+		// A long run of refusals says nothing of the rate to come.
+		t.pacer.searching = t.pacer.searching || p.strikes > maxDoublings
 	}
 	if retryAfter > 0 {
 		t.pauseLocked(now, retryAfter)
 	}
 }
 
-// explainLocked returns the window of a limit that was low enough to reject h
-// or, if none was, the usual window.
-func (t *Throttle) explainLocked(h *Hold) (window time.Duration, explained bool) {
+// slowDownLocked starts the pacer or cuts its rate. If nothing has got through since
+// the last refusal, there is no new measure of the rate.
+func (t *Throttle) slowDownLocked(now timeline.Instant, h *Hold, passedSome bool) {
+	switch {
+	case !t.pacer.on:
+		t.pacer.start(now, t.sent.calls, t.guessRateLocked(now, h), t.habits.tokens(t.flying)/float64(max(t.flying.calls, 1)))
+	case passedSome || t.pacer.lead > epsilon && h.sent.calls > t.pacer.after+1:
+		t.pacer.cut(now, t.sent.calls)
+	default:
+		t.pacer.skip(now, t.sent.calls)
+	}
 	for _, m := range t.reported {
-		if m.explains(h.size()) {
-			return m.refill.window, true
+		if s := &t.pacer.scale; m.explains(h.size()) {
+			if s.stated, s.byTokens = true, 1; m.unit == quota.Requests {
+				s.byTokens = 0
+			}
 		}
 	}
-	return time.Minute, false
+}
+
+// guessRateLocked returns the calls a second that the pacer starts from: what a limit
+// that is known or that ran out states, or else half of what was being sent.
+func (t *Throttle) guessRateLocked(now timeline.Instant, h *Hold) float64 {
+	stated := math.Inf(1)
+	for i, meters := range [...][]*meter{t.configured, t.reported} {
+		for _, m := range meters {
+			calls := m.limit / max(m.tariff.cost(Batch, h.size().in(m.unit)), 1)
+			switch {
+			case i == 1 && m.vague():
+				stated = min(stated, m.limit/max(h.size().in(m.unit).total(), 1)/max(m.refill.longest, time.Second).Seconds())
+			case i == 0 || m.explains(h.size()):
+				stated = min(stated, calls/m.refill.window.Seconds())
+			}
+		}
+	}
+	if !math.IsInf(stated, 1) {
+		return stated
+	}
+	t.recent.advance(now, t.sent.calls)
+	return max(float64(t.sent.calls-t.recent.sent[1])/max(now.Sub(t.recent.began[1]), 2*promptly).Seconds()/2, 1)
 }

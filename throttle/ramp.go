@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"math"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/timeline"
@@ -19,7 +20,8 @@ const (
 	// coldShare of every known limit may go unanswered too.
 	coldShare = 1.0 / 32
 	// rampTime is how long a ramp takes to grow e-fold while no reply comes.
-	rampTime = 7 * time.Second
+	rampTime   = 7 * time.Second
+	mostMadeUp = 8
 	// rampIdle is the rest after which batch work starts cold again.
 	rampIdle = 2 * time.Minute
 )
@@ -34,17 +36,41 @@ type ramp struct {
 	last     timeline.Instant
 	lifted   bool // replies come at once, or never: there is nothing to wait for
 	observed bool
+	vouched  timeline.Instant // it grows with time until then
+
+	parked      int64 // the weight of calls that were turned away
+	parkedUntil timeline.Instant
 }
 
 func weight(size tally) int64 {
 	return min(max(size.input, size.output/outputPerInput, coldInput/mostProbes), coldInput/fewestProbes)
 }
 
-func (r *ramp) wait(now timeline.Instant, size tally, meters []*meter) time.Duration {
-	if r.lifted || r.load+weight(size) <= coldInput+r.earned || slight(r.out.plus(size), meters) {
-		return 0
+// wait lets the ramp grow with time only while replies have lately stated the limits,
+// or if eager: silence may be a queue.
+func (r *ramp) wait(now timeline.Instant, size tally, meters []*meter, eager bool) Wait {
+	if r.lifted {
+		return Wait{}
 	}
-	return r.last.Add(rampTime * time.Duration(weight(size)) / time.Duration(r.load)).Sub(now)
+	if r.parked > 0 && now < r.parkedUntil && r.load+r.parked+weight(size) > coldInput/4 {
+		return quotaWait(r.parkedUntil.Sub(now))
+	}
+	if r.load+weight(size) <= coldInput+r.earned || slight(r.out.plus(size), meters) {
+		return Wait{}
+	}
+	next := r.last.Add(rampTime * time.Duration(weight(size)) / time.Duration(r.load))
+	if !eager && max(next, now) >= r.vouched {
+		return Wait{Reason: Slots}
+	}
+	return quotaWait(next.Sub(now))
+}
+
+// park keeps the place of a call that was turned away.
+func (r *ramp) park(now, until timeline.Instant, size tally) {
+	if now >= r.parkedUntil {
+		r.parked, r.parkedUntil = 0, until
+	}
+	r.parked += weight(size)
 }
 
 // slight reports whether calls are a small part of every limit, and some are known.
@@ -72,9 +98,18 @@ func (r *ramp) answered(size tally) {
 	r.load -= weight(size)
 }
 
-func (r *ramp) accepted(now timeline.Instant, h *Hold) {
+func (r *ramp) accepted(now timeline.Instant, h *Hold, stated bool) {
 	r.lifted = now.Sub(h.at) < instantly
-	r.widen(now, h)
+	if r.widen(now, h); stated {
+		if now >= r.vouched && h.priority == Batch {
+			// The silence was no queue after all, so some of its growth is made up.
+			growth := min(math.Exp(float64(now.Sub(h.at))/float64(rampTime)), mostMadeUp)
+			r.earned = max(r.earned, int64(growth*float64(min(r.load, coldInput)))-coldInput)
+		}
+		r.vouched = max(r.vouched, now.Add(now.Sub(h.at)))
+	} else {
+		r.widen(now, h) // no header could blur, so it may double
+	}
 }
 
 // widen grows a ramp that is in use by half with each round of replies, or with

@@ -17,28 +17,24 @@ const likelyReplicas = 16
 
 // read applies a header at the moment when its call was sent, and replays the
 // later calls on top. The header of an earlier call than the last says nothing new.
-func (m *meter) read(h *Hold, header quota.Limit, sent, flying tally, used amount) {
+func (m *meter) read(h *Hold, refused bool, header quota.Limit, sent, flying tally, used amount) {
 	if !m.awaits(h) {
 		return
 	}
-	next := reading{at: h.at, sent: h.sent, remaining: float64(header.Remaining), flying: tally{output: h.flying}.in(m.unit).open}
+	over := m.refill.fixed && header.HasReset && header.Reset == 0 && h.at < m.refill.end.Add(-m.refill.window)
+	if over || !refused && m.doubts(header) {
+		return
+	}
+	m.readings++
+	next := reading{at: h.at, sent: h.sent, remaining: float64(header.Remaining), flying: tally{output: h.flying}.in(m.unit).open, refused: refused}
 	between := h.sent.minus(m.last.sent).minus(m.void.takeUpTo(h.sent.calls)).in(m.unit)
 	first, resized := m.last.sent.calls == 0, m.resize(h, header)
 	if m.round++; header.Remaining%1000 != 0 || m.unit == quota.Requests {
 		m.round = 0
 	}
 
-	turned := false
-	debt := m.debt(header)
-	if next.remaining -= debt; debt == 0 && header.HasReset && header.Reset > 0 {
-		turned = m.refill.learn(m.sighting(h, header))
-	}
-	if turned && !resized {
-		// A reset that gave little back was not the end of a window.
-		ours := max(m.tariff.cost(Interactive, between), between.firm)
-		m.refill.judge(m.limit-next.remaining <= 2*ours+m.limit/2)
-	}
-	m.refill.decide()
+	next.remaining -= m.debt(header)
+	turned := m.learnRefill(h, header, next, between, resized)
 
 	instant := m.at.Sub(h.at) < instantly
 	overtaking := h.ahead > 0 && (instant || h.unspaced)
@@ -47,11 +43,11 @@ func (m *meter) read(h *Hold, header quota.Limit, sent, flying tally, used amoun
 		m.margin.usual += (next.remaining - m.margin.usual) / 4
 		if first {
 			m.guessTariff(next, between, used)
-		} else if !resized && !turned && !h.rejected {
+		} else if !resized && !turned && !refused {
 			m.learnTariff(next, between, used)
 		}
 	}
-	if a := h.size().in(m.unit); h.rejected && next.remaining < a.total() {
+	if a := h.size().in(m.unit); refused && next.remaining < a.total() {
 		m.tariff.refute(a, m.limit)
 	}
 	expected := m.expected(sent, first)
@@ -60,6 +56,35 @@ func (m *meter) read(h *Hold, header quota.Limit, sent, flying tally, used amoun
 		m.allowForOvertaking(h, expected)
 	}
 	m.last, m.heard = next, m.at
+}
+
+// learnRefill takes in what a header shows of how the limit comes back, and reports
+// whether a window has turned over since the last one.
+func (m *meter) learnRefill(h *Hold, header quota.Limit, next reading, between amount, resized bool) (turned bool) {
+	r, ended := &m.refill, m.refill.late.first
+	switch {
+	case !header.HasReset || next.remaining < 0:
+	case header.Reset > 0:
+		turned = r.learn(m.sighting(h, header))
+	case !m.guessed && next.remaining <= m.limit/2:
+		r.coarse = true // the window was over before the reply came
+	}
+	if turned && !resized {
+		// A reset that gave little back was not the end of a fixed window.
+		ours := max(m.tariff.cost(Batch, between), between.firm)
+		before, after := m.limit-m.last.remaining, m.limit-next.remaining-ours
+		if m.last.refused || h.at.Sub(ended) > r.window/4 {
+			before = 0 // a sliding one may have emptied since
+		}
+		r.judge(before/m.limit, after/m.limit)
+		m.carried, m.scouting = m.limit-next.remaining, false
+	}
+	r.decide()
+	if m.binding && r.clueless() && !next.refused && !m.guessed && next.remaining+h.size().in(m.unit).firm >= m.limit {
+		r.quicken() // calls waited for a limit that was whole
+	}
+	m.binding, m.scouting = false, m.scouting && r.fixed
+	return turned
 }
 
 // expected returns what would remain by our own count, as far as there is one.
@@ -99,6 +124,13 @@ func (m *meter) lowerTo(remaining float64) {
 	m.level = [2]float64{min(m.level[0], remaining), min(m.level[1], remaining)}
 }
 
+// doubts reports whether a header is the first to say that the limit has fallen to
+// less than half. The next one will tell.
+func (m *meter) doubts(header quota.Limit) bool {
+	m.doubted = !m.doubted && header.Limit > 0 && float64(header.Limit) < m.limit/2
+	return m.doubted
+}
+
 // resize takes the size of the limit from a header, and reports a change.
 func (m *meter) resize(h *Hold, header quota.Limit) bool {
 	old := m.limit
@@ -110,7 +142,7 @@ func (m *meter) resize(h *Hold, header quota.Limit) bool {
 	if m.limit == old {
 		return false
 	}
-	m.margin.usual = m.limit
+	m.margin.usual, m.admitted, m.refused = m.limit, 0, amount{}
 	return true
 }
 
@@ -138,10 +170,7 @@ func (m *meter) learnTariff(next reading, sent, used amount) {
 	if sent.firm < 0 || sent.open < 0 {
 		return
 	}
-	refilled := 0.0
-	if !m.refill.fixed {
-		refilled = m.limit * float64(next.at.Sub(m.last.at)) / float64(m.refill.window)
-	}
+	refilled := m.perWindow() * float64(next.at.Sub(m.last.at)) / float64(m.refill.window)
 	// Refill that met a full bucket was lost, not used, so the drop is known
 	// only within bounds. Inside them, nothing speaks against our own count.
 	most := m.last.remaining + refilled - next.remaining
@@ -171,7 +200,7 @@ func (m *meter) replay(r reading, sent, flying tally, first bool) {
 		base -= m.grain() / 2
 	}
 	if !m.refill.fixed {
-		base += m.limit * float64(max(m.at.Sub(r.at)-jitter, 0)) / float64(m.refill.window)
+		base += m.perWindow() * float64(max(m.at.Sub(r.at)-jitter, 0)) / float64(m.refill.window)
 	} else if m.refill.turnOver(m.at) {
 		if !first {
 			return // the reading is of a window that is over

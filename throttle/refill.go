@@ -11,6 +11,9 @@ import (
 // usualWindows are the windows that providers use, the likeliest first.
 var usualWindows = [...]time.Duration{time.Minute, 24 * time.Hour, time.Second, time.Hour, 10 * time.Second}
 
+// shortWindow is the reset from which headers in whole seconds are of use.
+const shortWindow = 3500 * time.Millisecond
+
 // span is a range of nanoseconds in which an unknown value lies.
 type span struct{ lo, hi float64 }
 
@@ -44,20 +47,23 @@ type refill struct {
 	window time.Duration
 	end    timeline.Instant // of the current window, if fixed
 
-	stated time.Duration
-	guess  time.Duration // the window while the headers give no clue
-	doubts int           // while positive, resets do not tell when the limit is whole again
-	seen   bool
-	steady bool // the evidence is for a fixed window
+	stated   time.Duration
+	guess    time.Duration // the window while the headers give no clue
+	doubts   int           // while positive, resets do not tell when the limit is whole again
+	seen     bool
+	coarse   bool // resets are in whole seconds
+	verified bool // a window that was well used has come back whole
+	steady   bool // the evidence is for a fixed window
 
 	windows span // as a bucket
+	drained bool // half of it has been seen in use
 
 	// As a fixed window: where resets point, counted from sending and from hearing.
 	early, late moments
 	slack       time.Duration // the rounding of resets
 	longest     time.Duration
 	fromSending bool
-	hasTurned   bool
+	turn        time.Duration // the shortest time from one end to the next; 0 before any
 }
 
 // moments is the range of the moments seen.
@@ -74,13 +80,17 @@ func (r *refill) known() bool { return r.stated > 0 || r.seen && r.doubts == 0 }
 
 func (r *refill) clueless() bool { return r.stated == 0 && !r.seen }
 
-// judge takes note of whether the limit was whole after a reset. Once it was
-// not, it has to be so several times before resets are believed again.
-func (r *refill) judge(whole bool) {
-	if whole {
-		r.doubts = max(r.doubts-1, 0)
-	} else {
-		r.doubts = 3
+// sliding reports whether the limit has resets like a window's, but is not whole after them.
+func (r *refill) sliding() bool { return r.doubts > 0 }
+
+// judge takes note of the shares of the limit in use before and after a reset. Once it
+// was not whole, it has to be so several times before resets are believed again.
+func (r *refill) judge(before, after float64) {
+	switch {
+	case after > max(0.6*before, 0.2):
+		r.doubts, r.verified = 3, false
+	case before > 0.3:
+		r.doubts, r.verified = max(r.doubts-1, 0), true
 	}
 }
 
@@ -95,10 +105,12 @@ func (r *refill) quicken() {
 func (r *refill) learn(s sighting) (turned bool) {
 	s.reset = min(s.reset, 400*24*time.Hour)
 	r.slack = rounding(s)
+	r.coarse = r.slack == time.Second
 	r.longest = max(r.longest, s.reset)
 	early, late := s.sent.Add(s.reset), s.heard.Add(s.reset)
 
 	bucket := r.windows.narrow(r.impliedWindows(s)) && s.usedMax > 0
+	r.drained = s.usedMin+s.usedMax >= 1 || r.drained && bucket
 	sameEnd := r.seen && early <= r.late.first.Add(2*r.slack) && r.early.last <= late.Add(2*r.slack)
 	wasOver := s.sent.Add(2*r.slack) >= r.early.last
 	switch {
@@ -109,7 +121,7 @@ func (r *refill) learn(s sighting) (turned bool) {
 	case wasOver:
 		turned = r.steady
 		r.steady = r.steady && (!bucket || !r.likelyBucket(s))
-		r.hasTurned = true
+		r.turn = min(cmp.Or(r.turn, math.MaxInt64), max(late.Sub(r.late.first), time.Millisecond))
 		r.fromSending = r.fromSending || turned && s.sent.Add(2*r.slack) < r.late.first
 	default:
 		r.steady = false
@@ -180,7 +192,13 @@ func (r *refill) decide() {
 		r.window = r.period()
 	default:
 		middle := min((r.windows.lo+r.windows.hi)/2, 2*r.windows.lo)
-		r.window = cmp.Or(r.usualWindow(), max(duration(middle), time.Millisecond))
+		r.window = cmp.Or(r.usualWindow(), duration(middle))
+		// Too long a window is never found out, since it draws no 429. Once much of the
+		// limit is in use, the shortest that fits is close.
+		if r.drained && (r.window != r.usualWindow() || float64(r.window) > 1.25*r.windows.lo) {
+			r.window = duration(r.windows.lo)
+		}
+		r.window = max(r.window, time.Millisecond)
 	}
 	r.end = r.late.first
 	if r.fromSending {
@@ -191,11 +209,11 @@ func (r *refill) decide() {
 	}
 }
 
-// period returns the shortest usual window that covers every reset seen. Until
-// a window has been seen to turn over, that is no less than a minute.
+// period returns the length of a window: a usual one if that fits. Until a window has
+// been seen to turn over, it is no less than a minute.
 func (r *refill) period() time.Duration {
 	longest := r.longest - r.slack
-	if !r.hasTurned {
+	if r.turn == 0 {
 		longest = max(longest, time.Minute)
 	}
 	best := max(r.longest, 24*time.Hour)
@@ -203,6 +221,12 @@ func (r *refill) period() time.Duration {
 		if window >= longest {
 			best = min(best, window)
 		}
+	}
+	if r.turn == 0 && best == time.Hour && r.longest < best/6 {
+		return r.longest
+	}
+	if r.turn >= longest && r.turn < best-2*r.slack {
+		return max(r.turn, time.Millisecond)
 	}
 	return best
 }

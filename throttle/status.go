@@ -17,9 +17,12 @@ type Status struct {
 	// ReserveInUse is the share of the reserve that is spent, from 0 to 1, in
 	// the limit or the slots where that is highest.
 	ReserveInUse float64
-	// Pace is the calls per second to which 429s have steered the route, or 0
+	// Pace is the calls per second to which refusals have steered the route, or 0
 	// when they do not.
 	Pace float64
+	// Concurrency is the number of calls in flight at which batch work waits,
+	// because the server was seen to queue. It is 0 until a queue has been seen.
+	Concurrency int
 }
 
 // LimitStatus is one limit as the Throttle models it.
@@ -57,10 +60,9 @@ func (t *Throttle) Status() Status {
 		}
 	}
 	s.ReserveInUse = min(max(s.ReserveInUse, 0), 1)
-	if t.pacer.on {
-		if rate := t.pacer.rate(now); t.pacer.on {
-			s.Pace = rate
-		}
+	s.Pace = t.pacer.advance(now)
+	if t.learning && t.concurrency.queues {
+		s.Concurrency = int(t.concurrency.window)
 	}
 	return s
 }

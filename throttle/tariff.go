@@ -100,6 +100,11 @@ func (h *habits) learn(estimated, used tally) {
 	h.calls = h.calls*habitsKeep + 1
 }
 
+// tokens returns how many a call is likely to use, and at least 1.
+func (h *habits) tokens(size tally) float64 {
+	return 1 + float64(size.input) + h.in(quota.Tokens).open*float64(size.output)
+}
+
 // in returns real usage per unit estimated, for each part of an amount.
 func (h *habits) in(unit quota.Unit) amount {
 	ratio := amount{firm: 1, open: 0.01}

@@ -21,6 +21,7 @@ type Throttle struct {
 	reserve        float64
 	slots          [2]int // by priority; 0: no ceiling
 	bounded        bool   // the caller's own bounds stand in for the ramp
+	learning       bool   // concurrency is found from latency
 	freeCacheReads bool
 	maxPause       time.Duration
 
@@ -29,12 +30,19 @@ type Throttle struct {
 	unanswered int   // those of them whose headers may still come
 	probe      int64 // the number of the probe in flight, or 0
 
+	recent recent
+
+	// What headers and the caller state.
 	configured []*meter
 	reported   []*meter
 	habits     habits
-	pause      pause
-	ramp       ramp
-	pacer      pacer
+	// What refusals show.
+	pause    pause
+	pacer    pacer
+	overload overload
+	// What the time to a reply shows.
+	ramp        ramp
+	concurrency concurrency
 }
 
 // New returns a Throttle that knows nothing of its provider yet.
@@ -60,6 +68,7 @@ func (t *Throttle) Reconfigure(cfg Config) error {
 	reserved := int(t.reserve*float64(cfg.MaxInFlight) + epsilon)
 	t.slots = [2]int{cfg.MaxInFlight, max(cfg.MaxInFlight-reserved, min(cfg.MaxInFlight, 1))}
 	t.bounded = len(cfg.Limits) > 0 || 0 < cfg.MaxInFlight && t.slots[Batch] <= fewSlots
+	t.learning = cfg.MaxInFlight == 0 && !cfg.IgnoreLatency
 	t.freeCacheReads = cfg.FreeCacheReads
 	t.maxPause = cmp.Or(cfg.MaxPause, defaultMaxPause)
 
@@ -101,6 +110,9 @@ func (t *Throttle) Admit(call Call) (Hold, error) {
 		}
 		return Hold{}, &Refusal{Reason: wait.Reason, RetryAfter: wait.For}
 	}
+	if call.Observed && !t.ramp.observed {
+		t.expectRepliesLocked(firstWindow)
+	}
 	t.takeLocked(now, call.Priority, size)
 	if probe {
 		t.probe = t.sent.calls
@@ -125,8 +137,11 @@ func (t *Throttle) checkLocked(now timeline.Instant, p Priority, size tally) (wa
 	if t.slots[p] > 0 && t.flying.calls >= int64(t.slots[p]) {
 		return Wait{Reason: Slots}, false
 	}
+	if p == Batch && t.learning && t.concurrency.full(t.flying.calls) {
+		return Wait{Reason: Slots}, false
+	}
 	if p == Batch && !t.bounded {
-		wait = quotaWait(t.ramp.wait(now, size, t.reported))
+		wait = t.ramp.wait(now, size, t.reported, !t.learning)
 	}
 	return wait, probe && wait.Reason == None
 }
@@ -139,7 +154,7 @@ func (t *Throttle) providerWaitLocked(now timeline.Instant, p Priority, size tal
 	for _, m := range t.reported {
 		m.advance(now, t.sent.calls)
 		w := t.reportedWaitLocked(m, p, size)
-		if w.Reason != None && t.staleLocked(m, now) {
+		if w.Reason != None && t.staleLocked(m, now) || w.Reason != TooLarge && m.untried(size) {
 			probe = true
 			continue
 		}
@@ -155,21 +170,23 @@ func (t *Throttle) providerWaitLocked(now timeline.Instant, p Priority, size tal
 	if probe && t.probe != 0 {
 		wait = wait.longer(Wait{Reason: Quota, For: time.Second})
 	}
-	if t.pacer.on {
-		wait = wait.longer(quotaWait(min(t.pacer.wait(now, p, t.reserve), t.maxPause)))
+	if d := t.pacer.wait(now, p); d > 0 {
+		t.concurrency.limited = t.concurrency.limited || !t.pacer.searching
+		wait = wait.longer(quotaWait(min(d, t.maxPause)))
 	}
 	return wait, probe
 }
 
 func (t *Throttle) configuredWaitLocked(m *meter, p Priority, size tally) Wait {
 	a := size.in(m.unit)
-	if a.total() > m.limit {
+	if a.open > m.limit || a.total() > m.limit && !t.freeCacheReads {
 		return Wait{Reason: TooLarge}
 	}
-	short := m.shortfall(p, a, t.reserve, 0)
+	short := m.shortfall(p, a, t.reserve*m.limit, 0)
 	if short <= 0 {
 		return Wait{}
 	}
+	t.concurrency.limited = true
 	refundable := t.flying.in(m.unit).total()
 	return Wait{Reason: Quota, For: m.timeToGain(short), AtLeast: m.timeToGain(short - refundable)}
 }
@@ -179,25 +196,37 @@ func (t *Throttle) reportedWaitLocked(m *meter, p Priority, size tally) Wait {
 	if m.tooLarge(a) {
 		return Wait{Reason: TooLarge}
 	}
-	extra := 0.0
-	if p == Batch {
-		extra = m.extra(t.reserve, t.flying)
+	if m.vague() || !m.refill.known() && slices.ContainsFunc(t.configured, func(c *meter) bool { return c.unit == m.unit }) {
+		return Wait{} // the pacer or the caller knows better
 	}
-	short := m.shortfall(p, a, t.reserve, extra)
+	if p == Batch && m.last.refused && m.refill.sliding() && t.unanswered > 0 {
+		return Wait{Reason: Slots} // others may have taken what came back during the pause
+	}
+	var kept, extra float64
+	if p == Batch {
+		kept, extra = m.held(t.reserve, t.flying)
+	}
+	short := m.shortfall(p, a, kept, extra)
 	if short <= 0 {
 		if p == Batch && !t.ramp.lifted {
-			return quotaWait(m.spacingWait())
+			return quotaWait(min(m.spacingWait(), t.maxPause))
 		}
 		return Wait{}
 	}
+	m.binding, t.concurrency.limited = true, true
 	stale := m.heard.Add(t.maxPause).Sub(m.at)
 	wait := Wait{Reason: Quota, For: min(m.timeToGain(short), stale)}
-	certain := m.shortfall(p, a, t.reserve, 0)
-	if t.unanswered == 0 {
+	certain := m.shortfall(p, a, kept, 0)
+	switch {
+	case t.unanswered == 0:
 		wait.AtLeast = min(m.timeToGain(certain), stale)
+	case m.readings >= minMemory:
+		// Replies can give back no more than the calls since the last header took.
+		since, flying := t.sent.minus(m.last.sent).in(m.unit), t.flying.in(m.unit)
+		wait.AtLeast = min(m.timeToGain(certain-max(m.tariff.cost(p, since), 0)-m.tariff.deposit*flying.open), stale)
 	}
 	if m.refill.fixed && certain <= 0 {
-		// What is held back beyond the reserve shrinks as the window passes.
+		// What is held back shrinks as the window passes.
 		wait.For = min(wait.For, max(m.refill.window/windowSteps, time.Millisecond))
 	}
 	return wait
@@ -209,9 +238,14 @@ func (t *Throttle) staleLocked(m *meter, now timeline.Instant) bool {
 }
 
 func (t *Throttle) takeLocked(now timeline.Instant, p Priority, size tally) {
-	t.pacer.take(now, t.sent, size)
+	t.recent.advance(now, t.sent.calls)
+	t.recent.unanswered[0]++
 	t.sent = t.sent.plus(size)
 	t.flying = t.flying.plus(size)
+	t.concurrency.peak = max(t.concurrency.peak, t.flying.calls)
+	if t.pacer.on {
+		t.pacer.take(now, p, t.sent.calls, t.habits.tokens(size))
+	}
 	t.unanswered++
 	for _, m := range t.configured {
 		m.take(p, size)

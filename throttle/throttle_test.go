@@ -55,17 +55,32 @@ func TestColdStart(t *testing.T) {
 	}
 }
 
-func TestColdStartGrowsWhileNoReplyComes(t *testing.T) {
+func TestSilenceDoesNotWidenTheRamp(t *testing.T) {
 	r := newRoute(t, throttle.Config{})
-	started := 0
+	r.fill(batch(1000))
+	r.pass(time.Hour)
+	assert.Equal(t, throttle.Wait{Reason: throttle.Slots}, r.Check(batch(1000)))
+
+	r = newRoute(t, throttle.Config{})
+	holds := r.fill(batch(1000))
+	r.pass(time.Second)
+	answer(holds[0], tokens(1e6, 1e6-1000))
+	for range 600 {
+		r.fill(batch(1000))
+		r.pass(time.Second)
+	}
+	assert.Less(t, r.Status().InFlight, 50, "one reply vouches for a moment only")
+}
+
+func TestRampGrowsWithTimeIfLatencyIsIgnored(t *testing.T) {
+	r := newRoute(t, throttle.Config{IgnoreLatency: true})
 	for r.Status().InFlight < 1000 {
-		started += len(r.fill(batch(1000)))
+		r.fill(batch(1000))
 		wait := r.Check(batch(1000))
 		require.Positive(t, wait.For)
 		require.Less(t, wait.For, time.Second)
 		r.pass(wait.For)
 	}
-	assert.Equal(t, 1000, started)
 }
 
 func TestCallerThatNeverObservesIsNotHeldBack(t *testing.T) {
@@ -175,19 +190,6 @@ func TestQueriesPerSecond(t *testing.T) {
 		r.pass(10 * time.Millisecond)
 	}
 	assert.Equal(t, 10, started)
-}
-
-func TestOversizedCallIsRefusedAtOnce(t *testing.T) {
-	reported := newRoute(t, throttle.Config{})
-	reported.tell(tokens(100, 100))
-	for _, r := range []route{reported, newRoute(t, limited(quota.Tokens, 100))} {
-		for _, call := range []throttle.Call{batch(200), {Input: 60, MaxOutput: 60}, interactive(math.MaxInt64)} {
-			_, err := r.Admit(call)
-			assert.Equal(t, &throttle.Refusal{Reason: throttle.TooLarge}, err)
-			assert.ErrorIs(t, err, throttle.ErrTooLarge)
-		}
-		assert.Zero(t, r.Check(batch(10)))
-	}
 }
 
 func TestOutputLimitThatWasAcceptedIsNotTooLarge(t *testing.T) {

@@ -15,6 +15,7 @@ var (
 
 	routeQueued      = gauge("route_queued_calls", "Calls in the route's queues.", "route", "priority")
 	routeInFlight    = gauge("route_in_flight_calls", "Calls that have started and not ended.", "route")
+	routeConcurrency = gauge("route_learned_concurrency", "Calls in flight at which batch work waits, on a server that was seen to queue; otherwise 0.", "route")
 	routeBlocked     = gauge("route_blocked", "Routes whose next call cannot start, by reason.", "route", "reason")
 	routeStalled     = gauge("route_batch_stalled_seconds", "Time for which batch jobs have been queued without one starting.", "route")
 	routeLimit       = gauge("route_quota_limit", "The provider's tightest limit in each unit.", "route", "unit")

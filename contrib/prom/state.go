@@ -67,6 +67,7 @@ type routeState struct {
 	heldBack, silent               float64
 	queued                         [priorities]float64
 	inFlight, reserve, outOfCredit float64
+	concurrency                    float64
 	stalled, pause                 time.Duration
 	blocked                        byReason
 	breakers                       breakerStates
@@ -105,6 +106,7 @@ func (s *routeState) add(r *scheduler.RouteStatus) {
 	s.queued[scheduler.Batch] += float64(r.QueuedBatch)
 	if r.Members == nil { // or a sum over routes would count a pool's calls twice
 		s.inFlight += float64(r.Quota.InFlight)
+		s.concurrency += float64(r.Quota.Concurrency)
 	}
 	s.heldBack += float64(r.HeldBack)
 	s.silent += oneIf(r.Silent)
@@ -133,6 +135,7 @@ func (s *routeState) collect(out scrape, route string) {
 		out.put(routeQueued, s.queued[p], route, p.String())
 	}
 	out.put(routeInFlight, s.inFlight, route)
+	out.put(routeConcurrency, s.concurrency, route)
 	out.put(routeOutOfCredit, s.outOfCredit, route)
 	out.put(routeHeldBack, s.heldBack, route)
 	out.put(routeSilent, s.silent, route)

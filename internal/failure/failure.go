@@ -73,6 +73,8 @@ func (c Class) ThrottleStatus(status int) int {
 	switch {
 	case c == RateLimit:
 		return http.StatusTooManyRequests
+	case c == TooLarge:
+		return http.StatusRequestEntityTooLarge
 	case status == http.StatusTooManyRequests:
 		return http.StatusBadRequest
 	}

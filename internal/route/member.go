@@ -32,6 +32,7 @@ type member struct {
 	retries     retryBudget
 	evidence    evidence
 	silence     silence
+	shedding    shedding
 }
 
 // News is what an operation changed on a member, for the caller to report.

@@ -79,6 +79,7 @@ func (r *Route) inheritedLocked(s Settings) Settings {
 		s.Reserve = cmp.Or(s.Reserve, pool.settings.Reserve)
 		s.StallTimeout = cmp.Or(s.StallTimeout, pool.settings.StallTimeout)
 		s.FreeCacheReads = s.FreeCacheReads || pool.settings.FreeCacheReads
+		s.IgnoreLatency = s.IgnoreLatency || pool.settings.IgnoreLatency
 	}
 	return s
 }

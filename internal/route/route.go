@@ -34,6 +34,8 @@ type Call struct {
 	Tier     Tier
 	// Stateful binds the call to a pool's first member.
 	Stateful bool
+	// Observed says that its reply will be passed on.
+	Observed bool
 	// Affinity is 0 for none.
 	Affinity      uint32
 	Input, Output int64
@@ -70,7 +72,7 @@ type Failed struct {
 func (c Call) Tokens() int64 { return c.Input + c.Output }
 
 func (c Call) forThrottle() throttle.Call {
-	return throttle.Call{Priority: c.Priority, Input: c.Input, MaxOutput: c.Output}
+	return throttle.Call{Priority: c.Priority, Input: c.Input, MaxOutput: c.Output, Observed: c.Observed}
 }
 
 // Route is the quota behind one name, and the calls that wait for it.

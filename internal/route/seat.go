@@ -36,7 +36,7 @@ type Seat struct {
 	hint    time.Duration // the retry time that has been acted on
 
 	tier           Tier
-	held           bool
+	batch, held    bool
 	probe          bool // of its tenant's bar
 	answered       bool // a status has come
 	heard          bool // output or a refusal has
@@ -66,7 +66,7 @@ func (r *Route) occupyLocked(m *member, a *Ask, seat *Seat, checked bool, now ti
 	r.spreadLocked(m)
 	seat.queue, seat.member, seat.model, seat.tenant, seat.number, seat.given = r, m, m.model, a.Tenant, m.seats, now
 	seat.tier, seat.held, seat.probe, seat.freeCacheReads = a.Tier, true, troubled && m.beginProbe(a.Tenant, now), m.freeCacheReads
-	seat.News = m.takeNews(false, now)
+	seat.batch, seat.News = a.Priority == throttle.Batch, m.takeNews(false, now)
 	return true
 }
 
@@ -195,7 +195,7 @@ func (s *Seat) ObserveFailure(class failure.Class, reply failure.Reply, now time
 func (s *Seat) TakeRetry(now timeline.Instant) bool {
 	home, now := s.member.lock(now)
 	defer home.mu.Unlock()
-	return s.held && s.member.retries.take(s.tenant, now)
+	return s.held && (s.member.shedding.spares(s, now) || s.member.retries.take(s.tenant, now))
 }
 
 // Ending is how an attempt that was started ended.
@@ -210,6 +210,8 @@ type Ending struct {
 	TimedOut bool
 	// Repeating says that another attempt on this member may follow.
 	Repeating bool
+	// Repeated says that an earlier attempt was shed.
+	Repeated bool
 }
 
 // Tokens returns the part of a usage that counts towards turns and ceilings.
@@ -236,6 +238,7 @@ func (s *Seat) Settle(end *Ending, now timeline.Instant) (failure.Blame, News) {
 	if s.held = false; home == s.queue {
 		s.turn.Settle(s.Tokens(u))
 	}
+	m.shedding.judge(s, end, now)
 	if end.Unsent && !s.answered {
 		s.quota.Cancel()
 	}

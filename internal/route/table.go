@@ -34,11 +34,12 @@ var (
 
 // Config is what all routes have in common.
 type Config struct {
-	Clock       clock.Clock
-	Timer       *timer.Timer
-	Breaker     breaker.ProviderConfig
-	MaxInFlight int
-	Reserve     float64
+	Clock         clock.Clock
+	Timer         *timer.Timer
+	Breaker       breaker.ProviderConfig
+	MaxInFlight   int
+	IgnoreLatency bool
+	Reserve       float64
 	// Force gives every call a seat as soon as a worker can take it, and lets none expire.
 	Force bool
 }
@@ -51,6 +52,7 @@ type Settings struct {
 	MaxInFlight    int
 	Reserve        float64
 	FreeCacheReads bool
+	IgnoreLatency  bool
 	Members        []Member
 	StallTimeout   time.Duration
 }
@@ -83,7 +85,7 @@ func NewTable(cfg Config) (*Table, error) {
 func (t *Table) throttleConfigLocked(s Settings) throttle.Config {
 	return throttle.Config{
 		Reserve: cmp.Or(s.Reserve, t.reserve), MaxInFlight: cmp.Or(s.MaxInFlight, t.cfg.MaxInFlight),
-		Limits: s.Limits, FreeCacheReads: s.FreeCacheReads,
+		Limits: s.Limits, FreeCacheReads: s.FreeCacheReads, IgnoreLatency: s.IgnoreLatency || t.cfg.IgnoreLatency,
 	}
 }
 

@@ -43,6 +43,7 @@ type routeView struct {
 	Limits            []limitView      `json:"limits"`
 	ReserveInUse      float64          `json:"reserve_in_use"`
 	InFlight          int              `json:"in_flight"`
+	Concurrency       int              `json:"learned_concurrency,omitzero"`
 	QueuedInteractive int              `json:"queued_interactive"`
 	QueuedBatch       int              `json:"queued_batch"`
 	WaitingFor        scheduler.Reason `json:"waiting_for,omitzero"`
@@ -168,6 +169,7 @@ func viewRoutes(routes []scheduler.RouteStatus, rows int) []routeView {
 	for _, r := range first.sorted() {
 		v := routeView{
 			Name: r.Name, Limits: []limitView{}, ReserveInUse: r.Quota.ReserveInUse, InFlight: r.Quota.InFlight,
+			Concurrency:       r.Quota.Concurrency,
 			QueuedInteractive: r.QueuedInteractive, QueuedBatch: r.QueuedBatch, WaitingFor: r.WaitingFor,
 			BatchStalled: inSeconds(r.BatchStalled), PausedFor: inSeconds(r.Quota.PausedFor),
 			Breaker: r.Breaker.State, OutOfCredit: r.OutOfCredit, Silent: r.Silent, HeldBack: r.HeldBack, Pool: r.Pool, Members: r.Members,

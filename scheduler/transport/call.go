@@ -23,7 +23,7 @@ func (o *options) pricedAs(name string) string { return cmp.Or(o.deployments[nam
 func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, error) {
 	t := x.transport
 	call := scheduler.Call{
-		Tenant: s.tenant, Priority: s.priority, Route: s.route, MaxWait: s.maxWait, Tags: s.tags,
+		Tenant: s.tenant, Priority: s.priority, Route: s.route, MaxWait: s.maxWait, Tags: s.tags, Observed: true,
 		Model: unmeteredModel, Input: x.input, MaxOutput: x.maxOutput, NoOutput: x.maxOutput == 0,
 	}
 	if !x.metered {
