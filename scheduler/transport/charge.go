@@ -180,7 +180,7 @@ func plausible(r *wire.Result) (input, output bool) {
 	if wire.CountOf(r.Counts, spendcap.OtherFees) > 0 {
 		written = 0
 	}
-	return r.HasInput && (u != wire.Usage{Output: u.Output} || u.Output+written == 0), r.HasOutput && u.Output*4 >= written
+	return r.HasInput && (u != wire.Usage{Output: u.Output} || u.Output+written == 0), r.HasOutput && (u.Output > 0 || written == 0)
 }
 
 // addFees gives a part of text the reply's kinds of token and its fees, and reports
