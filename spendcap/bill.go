@@ -30,6 +30,9 @@ type Part struct {
 	// Deployment says that Model is a name of the account's own, so that a likeness
 	// to a model's name proves nothing.
 	Deployment bool `json:"deployment,omitzero"`
+	// Mapped says that you chose Model for its price. If Provider has no entry for it,
+	// the one that the name alone finds stands in, and the charge is an estimate.
+	Mapped bool `json:"mapped,omitzero"`
 	// Served is the model that the reply names.
 	Served string `json:"served,omitzero"`
 	// Variant is an image's quality and size, as the file puts them before a model's

@@ -59,7 +59,7 @@ func (pr *pricer) addPart(p *Part, inv *invoice) {
 		inv.estimated = inv.estimated || p.Estimated && p.Cost != nil
 		return
 	}
-	if t == nil || !pr.addWork(p, t, inv) {
+	if t == nil || !pr.addWork(p, t, !sure || t == pr.fallback, inv) {
 		inv.usage = inv.usage.plus(reportedUsage(p))
 		inv.unpriced, inv.estimated = true, inv.estimated || p.Estimated
 		for _, c := range p.Counts {
@@ -108,6 +108,10 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 	if p.Variant != "" && (t == nil || !t.own && (!t.byTokens || p.Usage == Usage{})) {
 		t = cmp.Or(pr.list.variant(p.Provider, p.Variant, asked.name), t)
 	}
+	if t == nil && p.Mapped {
+		t = pr.list.find("", asked.name).tariff
+		sure = t == nil
+	}
 	if t != nil && !t.byTokens && pr.fallback != nil && len(p.Counts) == 0 {
 		t = nil // tokens say nothing of what this model bills
 	}
@@ -118,7 +122,7 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 }
 
 // addWork reports whether the entry has a price for the part's work.
-func (pr *pricer) addWork(p *Part, t *tariff, inv *invoice) bool {
+func (pr *pricer) addWork(p *Part, t *tariff, standIn bool, inv *invoice) bool {
 	_, hostRegion, _ := strings.Cut(p.Provider, "/")
 	on := terms{tier: p.ServiceTier, region: cmp.Or(p.Region, hostRegion), prompt: p.Usage.prompt()}
 	measured, hasMeasure := t.measure(p, on)
@@ -126,8 +130,8 @@ func (pr *pricer) addWork(p *Part, t *tariff, inv *invoice) bool {
 	switch {
 	case !byTokens:
 	case hasMeasure:
-		byTokens = !p.Estimated || measured.Estimated || pr.reserving && t != pr.fallback
-	case p.Estimated && t == pr.fallback && isMeasured(p):
+		byTokens = !p.Estimated || measured.Estimated || pr.reserving && !standIn
+	case p.Estimated && standIn && isMeasured(p):
 		return false // a price for any text model says nothing of an image or a recording
 	}
 	if !byTokens && !hasMeasure && !t.paysFeesAlone(p, on) {

@@ -87,8 +87,8 @@ type billing struct {
 	reserved *spendcap.Part // by the meter
 
 	// These are of the current attempt. An empty model is the call's.
-	provider, model string
-	deployment      bool
+	provider, model    string
+	deployment, mapped bool
 }
 
 // parse reads a metered request's body.
@@ -132,7 +132,8 @@ func (x *exchange) billTo(out *http.Request, permit *scheduler.Permit) {
 		name = cmp.Or(to.model, name)
 	}
 	b.provider, b.model = o.providerAt(out.URL), ""
-	b.deployment = x.endpoint.Deployment && o.deployments[name] == ""
+	b.mapped = o.deployments[name] != ""
+	b.deployment = x.endpoint.Deployment && !b.mapped
 	if !b.ownCall && len(name) <= spendcap.MaxName {
 		b.model = o.pricedAs(name)
 	}

@@ -24,7 +24,13 @@ const (
 func (x *exchange) unbilled() charge { return charge{RequestID: wire.RequestID(x.resp.Header)} }
 
 // unanswered is the charge for a request that was sent and has no reply.
-func (x *exchange) unanswered() charge { return x.charge(wire.Result{Stream: x.request.Stream}) }
+func (x *exchange) unanswered() charge {
+	c := x.charge(wire.Result{Stream: x.request.Stream})
+	if x.billing.kind == wire.Speech {
+		c.Parts[0].Counts[0].Estimated = true // the characters are known, but not whether they were spoken
+	}
+	return c
+}
 
 // charge takes what the reply reported, and estimates the rest.
 func (x *exchange) charge(r wire.Result) charge {
@@ -47,7 +53,7 @@ func (x *exchange) charge(r wire.Result) charge {
 		p = x.usedWork(&r)
 	}
 	p.Provider, p.Model, p.Served, p.Deployment = b.provider, cmp.Or(r.Fallback, b.model), r.Model, b.deployment
-	p.Region = r.Region
+	p.Region, p.Mapped = r.Region, b.mapped
 	if !r.HasInput {
 		p.Region = cmp.Or(r.Region, x.request.Region)
 	}

@@ -240,6 +240,36 @@ func TestKnownHostNeverPaysAnotherProvidersPrice(t *testing.T) {
 	assert.Equal(t, "azure/chat", r.onlyRecord().PricedAs)
 }
 
+func TestDeploymentPaysAsTheModelThatItWasMappedTo(t *testing.T) {
+	r := newRig(t, listed(t, nil), answer(200, `{`+chatUsage+`}`), transport.Deployments(map[string]string{"desk": "chat", "den": "large"}))
+	for name, want := range map[string]string{"desk": "0.0033", "den": "0.014"} {
+		require.NoError(t, r.do(r.request(r.ctx, azure+"/deployments/"+name+"/chat/completions", `{}`)).err)
+		assert.Equal(t, money(t, want), r.lastRecord().Cost)
+		assert.Equal(t, name == "den", r.lastRecord().Estimated, "Azure has no entry for it")
+	}
+}
+
+func TestPermitsEstimateStandsForWorkWithNoPrice(t *testing.T) {
+	r := newRig(t, listed(t, nil), answer(200, `{"data":[{"url":"a"}]}`))
+	for _, call := range []scheduler.Call{{Model: "chat", Input: 40_000, NoOutput: true}, {Bill: spendcap.FixedCost(4 * spendcap.Cent)}} {
+		call.Tenant = "acme"
+		require.NoError(t, r.scheduler.Do(t.Context(), call, func(ctx context.Context, _ *scheduler.Permit) error {
+			return r.do(r.request(ctx, openAI+"/images/generations", `{"model":"unlisted"}`)).err
+		}))
+		assert.Equal(t, 4*spendcap.Cent, r.lastRecord().Cost)
+		assert.True(t, r.lastRecord().Estimated)
+	}
+}
+
+func TestSpeechWithNoReplyIsAnEstimate(t *testing.T) {
+	cfg := listed(t, nil)
+	cfg.Retry.Attempts = 1
+	r := newRig(t, cfg, func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF })
+	require.Error(t, billCases["speech"].send(r).err)
+	assert.Equal(t, money(t, "0.00009"), r.onlyRecord().Cost)
+	assert.True(t, r.onlyRecord().Estimated)
+}
+
 func TestRouteIsPricedAtItsOwnHost(t *testing.T) {
 	r := newRig(t, listed(t, nil), answer(200, `{`+chatUsage+`}`), transport.Route("spare", transport.Endpoint{BaseURL: azure + "/v1"}))
 	require.NoError(t, r.do(r.request(transport.WithRoute(r.ctx, "spare"), openAI+"/chat/completions", `{"model":"chat"}`)).err)

@@ -104,7 +104,7 @@ func (x *exchange) reservation() *spendcap.Bill {
 	default:
 		part = x.work(x.input, false)
 	}
-	part.Provider = cmp.Or(part.Provider, provider)
+	part.Provider, part.Mapped = cmp.Or(part.Provider, provider), t.options.deployments[x.model] != ""
 	routeProviders := *t.options.routes.providers.Load()
 	if part.Provider == "" && len(routeProviders) == 0 && x.billing.reserved == nil && part.ServiceTier == "" && part.Region == "" &&
 		part.Counts == nil && r.Tools.Models == nil && part.Usage == (spendcap.Usage{Input: x.input, Output: x.maxOutput}) {

@@ -44,7 +44,7 @@ func (w *world) answer(c *call, model int) (status int, h http.Header, used spen
 	}
 	used = spendcap.Usage{Input: c.Input, Output: c.random.Int64N(c.MaxOutput + 1)}
 	if !c.tenant.capped() {
-		used.Input = c.random.Int64N(2 * c.Input)
+		used.Input = 1 + c.random.Int64N(2*c.Input) // output for no input is not believed
 	}
 	return http.StatusOK, h, used
 }
