@@ -262,3 +262,18 @@ func TestShortCloseGivesTheSumOfChargesOnTheirWayToAFrozenStore(t *testing.T) {
 		assert.ErrorContains(t, r.Close(ctx), "0.10")
 	})
 }
+
+func TestPausedTenantsCallNeverStartsUnmeteredInShadowMode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &distantStore{MemoryStore: spendcap.NewMemoryStore(nil), delay: nearby}
+		r := newRig(t, scheduler.Config{Shadow: true, Stores: scheduler.Stores{Budgets: store}})
+		require.NoError(t, r.PauseTenant("a"))
+		ctx, leave := context.WithCancel(t.Context())
+		result := r.begin(ctx, batch("a"))
+		leave()
+		require.ErrorIs(t, (<-result).err, context.Canceled)
+
+		r.complete(batch("a"))
+		assert.Equal(t, dime, r.spent("a"))
+	})
+}

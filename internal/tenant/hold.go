@@ -80,7 +80,10 @@ func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
 			return err
 		}
 	}
-	err = cmp.Or(err, t.take(ctx, c, h))
+	// What left the Hold empty must be heard: a forced call would go on unmetered.
+	if refused := t.take(ctx, c, h); err == nil || h.tenant == nil {
+		err = refused
+	}
 	t.reportBreaker(ctx)
 	if err == nil {
 		return nil
