@@ -88,6 +88,8 @@ type Call struct {
 
 	// Tags are copied to the call's usage record.
 	Tags map[string]string
+	// Origin is for the Tracer, if the call has waited in a queue of your own: see Scheduler.Origin.
+	Origin Origin
 }
 
 // Target is another place to send a call.

@@ -80,6 +80,8 @@ type Config struct {
 	// that replaces it. For a job in a Queue, OnRecord and EventBudgetAlert are given
 	// the worker's context, not the one that brought the job.
 	OnRecord func(context.Context, spendcap.Record)
+	// Tracer, if set, follows each call and gives each attempt its context.
+	Tracer Tracer
 	// Shadow decides and reports everything, but no limit delays or refuses a call.
 	// A call still waits for the stores, up to their timeouts.
 	Shadow bool
@@ -148,6 +150,7 @@ type Stores struct {
 	Ceilings admission.Store
 	Budgets  spendcap.Store
 	Pauses   PauseStore
+	Reloads  ReloadStore
 	// Timeout bounds each step in a store, in wall time. Zero means 1 s.
 	Timeout time.Duration
 	// FailOpen lets calls through while a store is down, rather than refusing

@@ -144,20 +144,6 @@ func (s *Scheduler) Plan(ctx context.Context, tenant string) (Plan, error) {
 	return Plan(*t.Plan()).clone(), explain(err, tenant, nil)
 }
 
-// Reload loads the tenant's plan now. When it returns nil, the new plan applies
-// to new calls and waiting jobs alike, though those keep their place on a route
-// and their deadline. After an error the last good plan stands.
-func (s *Scheduler) Reload(ctx context.Context, tenant string) error {
-	if t := s.known(tenant); t != nil {
-		return t.Reload(ctx)
-	}
-	return nil
-}
-
-// ReloadAll outdates every cached plan, without waiting. Tenants with waiting
-// jobs are loaded in the background, a few at a time, and the others by their next call.
-func (s *Scheduler) ReloadAll() { s.tenants.ReloadAll(s.timer.CatchUp()) }
-
 func (s *Scheduler) loadPlan(ctx context.Context, name string) (*tenant.Plan, error) {
 	plan, err := s.cfg.Plan(ctx, name)
 	if err != nil {

@@ -54,6 +54,12 @@ type Event struct {
 	// Shadow marks an EventRefused or EventDelayed that shadow mode did not enforce.
 	Shadow bool
 
+	// CallID numbers the scheduler's calls from 1, and is the same in all of a call's
+	// attempts. It is 0 if the event is about a tenant, a route or a store.
+	CallID uint64
+	// Last says that the call ends here. Only a permit that timed out has a further event.
+	Last bool
+
 	Tenant, Model, Route string
 	// Pool is set if Route is the member of one. A call that waits names the pool as its Route.
 	Pool     string

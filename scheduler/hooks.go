@@ -57,8 +57,9 @@ func plain(ctx context.Context) context.Context {
 	return ctx
 }
 
+// emit reports an event that is about no one call.
 func (s *Scheduler) emit(ctx context.Context, e Event) {
-	if s.cfg.OnEvent != nil {
+	if s.hasListener() {
 		s.emitWith(ctx, plain(ctx), e)
 	}
 }
@@ -68,35 +69,48 @@ func (s *Scheduler) emit(ctx context.Context, e Event) {
 //go:noinline
 func (s *Scheduler) emitWith(via, shown context.Context, e Event) {
 	e.Time = s.cfg.Clock.Now()
-	tell(via, func() { s.cfg.OnEvent(shown, e) })
+	if s.cfg.OnEvent != nil {
+		tell(via, func() { s.cfg.OnEvent(shown, e) })
+	}
+	if s.cfg.Tracer != nil {
+		tell(via, func() { s.cfg.Tracer.Event(shown, e) })
+	}
 }
 
 // emit reports an event about the call, with the call's context.
 func (j *job) emit(via context.Context, e Event) {
-	if j.s.cfg.OnEvent == nil {
-		return
+	if w := j.watched(); w != nil {
+		w.report(via, j.named(e))
 	}
+}
+
+func (j *job) named(e Event) Event {
 	j.mu.Lock()
 	e.Tenant, e.Model, e.Attempt = j.tenant.Name(), cmp.Or(e.Model, j.model), cmp.Or(e.Attempt, int(j.permits))
 	e.Route = cmp.Or(e.Route, j.route.Name())
 	j.mu.Unlock()
 	e.Priority, e.Estimate = j.priority(), j.estimate()
-	j.s.emitWith(via, j.ctx, e)
+	return e
 }
 
 // emit reports an event about an attempt that has a seat.
 func (a *attempt) emit(via context.Context, e Event) {
-	if r := a.seat.Route(); a.job.s.cfg.OnEvent != nil {
-		e.Route, e.Pool, e.Model, e.Attempt = r.Name(), r.Pool().Name(), a.model, a.number
-		a.job.emit(via, e)
+	if a.job.watched() != nil {
+		a.job.emit(via, a.named(e))
 	}
 }
 
-func (a *attempt) emitFinished(via context.Context, r *spendcap.Result, cost spendcap.Money, status int16, v *verdict) {
-	if a.job.s.cfg.OnEvent != nil {
+func (a *attempt) named(e Event) Event {
+	r := a.seat.Route()
+	e.Route, e.Pool, e.Model, e.Attempt = r.Name(), r.Pool().Name(), a.model, a.number
+	return e
+}
+
+func (a *attempt) emitFinished(via context.Context, r *spendcap.Result, cost spendcap.Money, status int16, v *verdict, last bool) {
+	if a.job.watched() != nil {
 		a.emit(via, Event{
 			Kind: EventFinished, Wait: r.Wait, Duration: r.Duration, Usage: r.Usage, Estimated: r.Estimated,
-			Cost: cost, Status: int(status), Class: v.class, Err: v.err,
+			Cost: cost, Status: int(status), Class: v.class, Err: v.err, Last: last,
 		})
 	}
 }
@@ -110,7 +124,7 @@ func (s *Scheduler) announce(via context.Context, news route.News) {
 }
 
 func (s *Scheduler) emitNews(via context.Context, news route.News) {
-	if news.Route == nil || s.cfg.OnEvent == nil {
+	if news.Route == nil || !s.hasListener() {
 		return
 	}
 	emit := func(e Event) {

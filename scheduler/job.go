@@ -250,7 +250,7 @@ func (j *job) giveUp(ctx context.Context, err error) error {
 	if j.leave(exit, now); a != nil {
 		a.seat.Route().Serve(now)
 	}
-	e.Wait = now.Sub(j.since)
+	e.Wait, e.Last = now.Sub(j.since), true
 	j.emit(ctx, e)
 	return err
 }

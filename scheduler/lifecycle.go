@@ -63,13 +63,16 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 		return nil, err
 	}
 	j.describe(call)
+	j.watch(ctx, call)
 	now := s.timer.CatchUp()
 	s.sweeper.noteActivity(now)
 	if j.tenant, err = s.tenants.Begin(call.Tenant, now); err != nil {
 		err = explain(err, call.Tenant, nil)
 		e := endEvent(err)
 		e.Tenant, e.Model, e.Priority = call.Tenant, call.Model, call.Priority
-		s.emit(ctx, e)
+		if e.Last = true; j.watched() != nil {
+			j.watched().report(ctx, e)
+		}
 		return nil, err
 	}
 	j.since, j.waiting = now, true
@@ -228,6 +231,7 @@ func (j *job) start(ctx context.Context, a *attempt, now timeline.Instant) (*Per
 	if a.pooled || member.Pool() != nil {
 		a.hold.Choose(spendcap.Target{Model: a.model, Route: member.Name()}, j.bill())
 	}
+	a.startTrace()
 	p := &Permit{
 		s: j.s, tenant: j.tenant, route: member, parent: a.parent, model: a.model, number: j.permits,
 		ends: now.Add(j.tenant.Plan().Lease()), status: permitStatus{attempt: a},
@@ -305,7 +309,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	if total.Doubt != nil {
 		a.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
 	}
-	a.emitFinished(hooks, &result, cost, was.http, &v)
+	a.emitFinished(hooks, &result, cost, was.http, &v, next.job == nil)
 	a.conclude(was, next.job == nil, now)
 	return next, err
 }

@@ -43,7 +43,7 @@ func TestFinishedEventDescribesTheCall(t *testing.T) {
 	e := r.heard(scheduler.EventFinished)[0]
 	assert.True(t, e.Time.Equal(r.mock.Now()))
 	assert.Equal(t, scheduler.Event{
-		Kind: scheduler.EventFinished, Time: e.Time, Tenant: "a", Model: "m", Route: "m", Priority: scheduler.Batch, Attempt: 1,
+		Kind: scheduler.EventFinished, CallID: 1, Last: true, Time: e.Time, Tenant: "a", Model: "m", Route: "m", Priority: scheduler.Batch, Attempt: 1,
 		Estimate: standardUsage, Usage: spendcap.Usage{Input: 100}, Cost: spendcap.Cent, Status: 200,
 		Wait: 3 * time.Second, Duration: time.Second,
 	}, e)

@@ -195,7 +195,7 @@ func (p *Permit) Cancel() {
 		a.turn.Cancel()
 		a.seat.Cancel(now)
 	}
-	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait})
+	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait, Last: true})
 	a.endHold(was, now, func() { a.hold.Cancel(hooks) })
 	a.conclude(was, true, now)
 }
@@ -271,7 +271,7 @@ func (l *lessee) Lapse(now timeline.Instant) {
 		v.class = ClassCancelled // a hang cannot be told from a call that is just too long
 	}
 	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
-	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started)})
+	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started), Last: true})
 	j.s.tenants.Detach(func() {
 		a.hold.Expire(hooks.throughout()) // a hook that ends the permit waits for lapsed
 		j.s.tasks.Add(j.tenant.Name(), hooks.run)

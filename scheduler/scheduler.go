@@ -34,8 +34,10 @@ type Scheduler struct {
 	endLife context.CancelFunc
 	loops   sync.WaitGroup
 
-	jitter   jitter
-	lastLane atomic.Uint32
+	jitter     jitter
+	lastLane   atomic.Uint32
+	lastCallID atomic.Uint64
+	replica    string // tells its own notices of reloads from those of the others
 }
 
 // New returns a Scheduler, or an error that names the bad field of cfg.
@@ -78,7 +80,7 @@ func (s *Scheduler) openTenants() (err error) {
 	if cfg.Plan != nil {
 		config.Plan = s.loadPlan
 	}
-	if cfg.OnEvent != nil {
+	if s.hasListener() {
 		config.Ledger.OnAlert = s.onAlert
 	}
 	if cfg.OnRecord != nil {

@@ -139,6 +139,6 @@ func (j *job) settleAbandoned(ctx context.Context, answered bool) error {
 		a.result.Usage, a.result.Estimated = spendcap.Usage{}, false
 	}
 	cost, err := a.hold.Settle(ctx, a.seat.Tokens(a.result.Usage), &a.result)
-	a.emitFinished(ctx, &a.result, cost, 0, &verdict{err: ErrStalled, class: ClassOutage})
+	a.emitFinished(ctx, &a.result, cost, 0, &verdict{err: ErrStalled, class: ClassOutage}, false)
 	return err
 }

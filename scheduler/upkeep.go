@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"crypto/rand"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -92,15 +93,22 @@ func (s *Scheduler) startStoreLoops() {
 		s.loops.Go(func() { s.repeat(func() { _ = s.tenants.Flush(s.life) }) })
 	}
 	if pauses := s.cfg.Stores.Pauses; pauses != nil {
-		s.loops.Go(func() {
-			s.repeat(func() {
-				err := rescue.Call(func() error { return pauses.Watch(s.life, s.adoptPause) })
-				if err != nil && s.life.Err() == nil {
-					s.onStoreError(s.life, err)
-				}
-			})
-		})
+		s.keepWatching(func() error { return pauses.Watch(s.life, s.adoptPause) })
 	}
+	if reloads := s.cfg.Stores.Reloads; reloads != nil {
+		s.replica = rand.Text()
+		s.keepWatching(func() error { return reloads.Watch(s.life, s.adoptReload) })
+	}
+}
+
+func (s *Scheduler) keepWatching(watch func() error) {
+	s.loops.Go(func() {
+		s.repeat(func() {
+			if err := rescue.Call(watch); err != nil && s.life.Err() == nil {
+				s.onStoreError(s.life, err)
+			}
+		})
+	})
 }
 
 // repeat runs work now, and again after each pause, until the scheduler is closed.

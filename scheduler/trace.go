@@ -1,0 +1,119 @@
+package scheduler
+
+import (
+	"context"
+	"time"
+
+	"github.com/llmsched/llmsched/internal/rescue"
+)
+
+// Tracer follows each call from its submission to its end. Package otelsched has one
+// for OpenTelemetry. Its methods, and a CallTrace's, run as Config.OnEvent does.
+// Neither interface will gain methods.
+type Tracer interface {
+	// StartCall is told of a valid call, by an Event that has no Kind or Time. It returns
+	// nil for a call of which it wants to hear no more, which then costs nothing.
+	StartCall(ctx context.Context, call Event, from Origin) CallTrace
+	// Event is given the events that have no CallID.
+	Event(ctx context.Context, e Event)
+	// Position names the place in a trace that ctx is at, in a form that any process can
+	// read. It is empty if there is none.
+	Position(ctx context.Context) string
+}
+
+// CallTrace follows one call.
+type CallTrace interface {
+	// StartAttempt is given the EventStarted of each attempt, and the context that its
+	// permit's would descend from. It returns a descendant to use instead.
+	StartAttempt(ctx context.Context, started Event) context.Context
+	// Event is given the call's other events. Its EventQueued has a Reason.
+	Event(e Event)
+}
+
+// Origin says where a call that outlives its request was submitted. It is zero for others.
+type Origin struct {
+	Trace string // from Tracer.Position
+	Time  time.Time
+}
+
+// Origin returns what a queue of your own should keep with a job that is submitted
+// under ctx, to put in Call.Origin when it runs. It is zero without a Tracer.
+func (s *Scheduler) Origin(ctx context.Context) (from Origin) {
+	if s.cfg.Tracer != nil {
+		from.Time = s.cfg.Clock.Now()
+		rescue.Hook(func() { from.Trace = s.cfg.Tracer.Position(ctx) })
+	}
+	return from
+}
+
+// watchedContext is the context of a job that someone is listening to. What only such
+// jobs need is kept here, so that the others are no larger for it.
+type watchedContext struct {
+	context.Context
+	job   *job
+	id    uint64
+	trace CallTrace // may be nil
+}
+
+// watch numbers the call and starts its trace, if the scheduler has a listener.
+func (j *job) watch(ctx context.Context, call *Call) {
+	s := j.s
+	if !s.hasListener() {
+		return
+	}
+	id, trace := s.lastCallID.Add(1), CallTrace(nil)
+	if s.cfg.Tracer != nil {
+		from := call.Origin
+		if j.Workers() != nil && from == (Origin{}) {
+			from = s.Origin(ctx)
+		}
+		rescue.Hook(func() {
+			trace = s.cfg.Tracer.StartCall(ctx, Event{
+				CallID: id, Tenant: call.Tenant, Model: call.Model, Route: call.Route, Priority: call.Priority, Estimate: j.estimate(),
+			}, from)
+		})
+	}
+	if trace != nil || s.cfg.OnEvent != nil {
+		j.ctx = &watchedContext{Context: j.ctx, job: j, id: id, trace: trace}
+	}
+}
+
+func (s *Scheduler) hasListener() bool { return s.cfg.OnEvent != nil || s.cfg.Tracer != nil }
+
+// watched returns nil if nobody is listening to the job.
+func (j *job) watched() *watchedContext {
+	if w, ok := j.ctx.(*watchedContext); ok && w.job == j {
+		return w
+	}
+	return nil
+}
+
+// report passes an event of the call to its listeners.
+func (w *watchedContext) report(via context.Context, e Event) {
+	s := w.job.s
+	e.CallID, e.Time = w.id, s.cfg.Clock.Now()
+	if s.cfg.OnEvent != nil {
+		tell(via, func() { s.cfg.OnEvent(w.Context, e) })
+	}
+	if w.trace != nil && e.Kind != EventStarted {
+		traced := e
+		if e.Kind == EventQueued {
+			traced.Reason, traced.RetryAfter = w.job.waitingFor(s.timer.Now())
+		}
+		tell(via, func() { w.trace.Event(traced) })
+	}
+}
+
+// startTrace lets the call's trace choose the context of an attempt that has yet to be shared.
+func (a *attempt) startTrace() {
+	w := a.job.watched()
+	if w == nil || w.trace == nil {
+		return
+	}
+	e := a.job.named(a.named(Event{Kind: EventStarted, Wait: a.wait, CallID: w.id, Time: a.job.s.cfg.Clock.Now()}))
+	rescue.Hook(func() {
+		if ctx := w.trace.StartAttempt(a.parent, e); ctx != nil {
+			a.parent = ctx
+		}
+	})
+}
