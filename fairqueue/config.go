@@ -32,6 +32,8 @@ type Config[T any] struct {
 	// and 1e9.
 	Weight func(tenant string) float64
 	// MaxQueued is how many jobs one tenant may have waiting. Zero means 10,000.
+	// If they name users, each user may have that many, and all together up to
+	// three times as many.
 	MaxQueued int
 	// MaxWait is the deadline of a job that states none. Zero means an hour.
 	MaxWait time.Duration

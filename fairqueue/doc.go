@@ -22,6 +22,10 @@
 // are open at once. Two tenants that arrive amid more than 64 others in one
 // round can be a further job apart.
 //
+// A tenant's share does not depend on its number of users. Inside it, users that
+// have jobs waiting are served by the same rule and with the same bound, each with
+// weight 1. Each user's jobs keep their order.
+//
 // A tenant that is idle or parked banks no credit, unless [Queue.Suspend]
 // parked it. Its debt is kept until the
 // rounds that others use have paid it off, or it has been away for
@@ -31,7 +35,7 @@
 //
 // The work for a job is constant, amortised, whatever the number of tenants, the
 // quantum, the weights or the job's size. It grows only with the number of lanes
-// in use. A queue in a steady state does not allocate.
+// in use. A queue in a steady state does not allocate, unless jobs name users.
 //
 // # What it does not promise
 //

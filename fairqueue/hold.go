@@ -20,6 +20,29 @@ func (h Hold[T]) Settle(tokens int64) { h.end(tokens, false) }
 // jobs waiting and is due, it keeps its turn.
 func (h Hold[T]) Cancel() { h.end(0, true) }
 
+// Revise replaces the estimate with a better one, and leaves the Hold open.
+func (h Hold[T]) Revise(tokens int64) {
+	if q := h.queue; q != nil && tokens >= 0 {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.reviseLocked(h, tokens)
+	}
+}
+
+func (q *Queue[T]) reviseLocked(h Hold[T], tokens int64) {
+	j := &h.node.Value
+	if j.id != h.id {
+		return
+	}
+	entry := j.flow.Value.tenant
+	t := &entry.Value
+	if twin, ok := t.users.twinOf(h); ok {
+		twin.queue.reviseLocked(twin, tokens)
+	}
+	q.correctLocked(entry, h, t.cost(tokens).minus(t.cost(j.tokens)))
+	t.held, j.tokens = max(t.held+float64(tokens-j.tokens), 0), tokens
+}
+
 func (h Hold[T]) end(tokens int64, cancelled bool) {
 	q := h.queue
 	if q == nil {
@@ -27,12 +50,20 @@ func (h Hold[T]) end(tokens int64, cancelled bool) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.endLocked(h, tokens, cancelled)
+}
+
+func (q *Queue[T]) endLocked(h Hold[T], tokens int64, cancelled bool) {
 	j := &h.node.Value
 	if j.id != h.id {
 		return
 	}
 	entry, estimate := j.flow.Value.tenant, j.tokens
 	t := &entry.Value
+	if twin, ok := t.users.twinOf(h); ok {
+		twin.queue.endLocked(twin, tokens, cancelled)
+		t.users.twins.Delete(h.node)
+	}
 	q.nodes.put(h.node)
 	switch {
 	case cancelled:

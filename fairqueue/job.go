@@ -11,6 +11,9 @@ import (
 // Job is a piece of work and what the queue needs to know about it.
 type Job[T any] struct {
 	Tenant string
+	// User is who asks, inside the tenant. A tenant's waiting users share its turns
+	// equally. Jobs with no user count as one user's.
+	User string
 	// Tokens is the estimated cost. Every job costs at least 1.
 	Tokens int64
 	// MaxWait is how long the job may wait. Zero means Config.MaxWait. In a job
@@ -18,7 +21,7 @@ type Job[T any] struct {
 	MaxWait time.Duration
 	// Lane says which consumers can take the job. Most programs leave it at 0.
 	Lane Lane
-	// Front marks a retry: it goes ahead of the tenant's other jobs, and is
+	// Front marks a retry: it goes ahead of its user's other jobs, and is
 	// accepted even when the tenant is at its bound.
 	Front bool
 	Value T
@@ -47,8 +50,13 @@ type job[T any] struct {
 func describe[T any](n *wheel.Entry[job[T]], now timeline.Instant) Job[T] {
 	j := &n.Value
 	f := &j.flow.Value
+	var user string
+	if u := f.tenant.Value.users; u != nil {
+		user = u.nameOf(n)
+	}
 	return Job[T]{
 		Tenant:  f.tenant.Value.name,
+		User:    user,
 		Tokens:  j.tokens,
 		MaxWait: max(instantOf(n.Key()).Sub(now), 0),
 		Lane:    f.lane.id,

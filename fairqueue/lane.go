@@ -31,6 +31,10 @@ type lane[T any] struct {
 func (q *Queue[T]) SetOpen(id Lane, open bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.setOpenLocked(id, open)
+}
+
+func (q *Queue[T]) setOpenLocked(id Lane, open bool) {
 	l := q.laneLocked(id)
 	switch {
 	case open && !l.open:

@@ -64,7 +64,7 @@ func (q *Queue[T]) Requeue(was Ticket[T], job Job[T]) (Ticket[T], error) {
 	q.lock()
 	defer q.mu.Unlock()
 	t := q.tenantLocked(job.Tenant, earnings)
-	if t.Value.queued >= q.config.MaxQueued && !job.Front && was.id == 0 {
+	if !job.Front && was.id == 0 && t.Value.isFullFor(job.User, q.config.MaxQueued) {
 		return Ticket[T]{}, &Refusal{Tenant: job.Tenant, MaxQueued: q.config.MaxQueued, RetryAfter: fullRetry}
 	}
 	n := q.addLocked(t, &job, was.id)
@@ -89,39 +89,51 @@ func (q *Queue[T]) Remove(ticket Ticket[T]) bool {
 func (q *Queue[T]) Peek() (Job[T], bool) {
 	q.lock()
 	defer q.mu.Unlock()
-	f, _ := q.nextLocked()
-	if f == nil {
+	n, _ := q.nextLocked()
+	if n == nil {
 		return Job[T]{}, false
 	}
-	return describe(f.Value.head, q.now), true
+	return describe(n, q.now), true
 }
 
-// PeekTenant returns a tenant's next job in a lane, whoever's turn it is.
-func (q *Queue[T]) PeekTenant(tenant string, lane Lane) (Job[T], bool) {
+// PeekUser returns one user's next job in a lane, whoever's turn it is.
+func (q *Queue[T]) PeekUser(tenant, user string, lane Lane) (Job[T], bool) {
 	q.lock()
 	defer q.mu.Unlock()
-	if t := q.tenants.Get(tenant); t != nil {
-		for f := &t.Value.flows; f != nil; f = f.Value.sibling {
-			if f.Value.head != nil && f.Value.lane.id == lane {
-				return describe(f.Value.head, q.now), true
-			}
-		}
+	if n := q.firstLocked(tenant, user, lane); n != nil {
+		return describe(n, q.now), true
 	}
 	return Job[T]{}, false
+}
+
+func (q *Queue[T]) firstLocked(tenant, user string, lane Lane) *wheel.Entry[job[T]] {
+	t := q.tenants.Get(tenant)
+	if t == nil {
+		return nil
+	}
+	if t.Value.users != nil {
+		return t.Value.users.first(user, lane)
+	}
+	for f := &t.Value.flows; f != nil && user == ""; f = f.Value.sibling {
+		if f.Value.head != nil && f.Value.lane.id == lane {
+			return f.Value.head
+		}
+	}
+	return nil
 }
 
 // Pop takes the job whose turn it is and charges its tenant the estimate. It
 // never blocks, and returns false if no job is eligible.
 func (q *Queue[T]) Pop() (Job[T], Hold[T], bool) {
 	q.lock()
-	f, gap := q.nextLocked()
-	if f == nil {
+	n, gap := q.nextLocked()
+	if n == nil {
 		q.mu.Unlock()
 		return Job[T]{}, Hold[T]{}, false
 	}
-	job, earnings := describe(f.Value.head, q.now), f.Value.tenant.Value.earnings
+	job, earnings := describe(n, q.now), n.Value.flow.Value.tenant.Value.earnings
 	q.advanceLocked(gap)
-	hold := q.takeLocked(f)
+	hold := q.takeLocked(n)
 	q.mu.Unlock()
 	if q.config.Weight != nil {
 		q.checkWeight(&job, hold, earnings)
@@ -181,7 +193,16 @@ func (q *Queue[T]) Idle() bool {
 func (q *Queue[T]) Sweep() {
 	q.lock()
 	defer q.mu.Unlock()
-	q.tenants.Sweep(&q.mu, q.forgettableLocked)
+	var withUsers []*tenant[T]
+	q.tenants.Sweep(&q.mu, func(t *wheel.Entry[tenant[T]]) bool {
+		if t.Value.users != nil {
+			withUsers = append(withUsers, &t.Value)
+		}
+		return q.forgettableLocked(t)
+	})
+	for _, t := range withUsers {
+		q.sweepUsersLocked(t)
+	}
 	q.deadlines.Shrink()
 	q.parks.Shrink()
 	q.mainLane.turns.Shrink()
@@ -201,6 +222,9 @@ func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T], id int64) *wh
 		q.competing++
 		q.rejoinLocked(&t.Value)
 	}
+	if j.User != "" && t.Value.users == nil {
+		q.orderByUserLocked(&t.Value)
+	}
 	l := q.laneLocked(j.Lane)
 	f := t.Value.flowIn(l)
 	if f.Value.head == nil && !t.Filed() {
@@ -213,7 +237,9 @@ func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T], id int64) *wh
 	}
 	n := q.nodes.get()
 	n.Value.flow, n.Value.id, n.Value.tokens, n.Value.value = f, id, j.Tokens, j.Value
-	f.Value.link(n)
+	if f.Value.link(n); t.Value.users != nil {
+		q.addTwinLocked(n, j.User)
+	}
 	t.Value.queued++
 	l.jobs++
 	q.queued++
@@ -224,9 +250,14 @@ func (q *Queue[T]) addLocked(t *wheel.Entry[tenant[T]], j *Job[T], id int64) *wh
 	return n
 }
 
-// takeLocked turns the first job of f, which is due, into an open Hold.
-func (q *Queue[T]) takeLocked(f *wheel.Entry[flow[T]]) Hold[T] {
-	n, t, lane := f.Value.head, &f.Value.tenant.Value, f.Value.lane.id
+// takeLocked turns the job that is due into an open Hold.
+func (q *Queue[T]) takeLocked(n *wheel.Entry[job[T]]) Hold[T] {
+	f := n.Value.flow
+	t, lane := &f.Value.tenant.Value, f.Value.lane.id
+	if t.users != nil {
+		t.users.order.now = q.now
+		t.users.take(n)
+	}
 	q.chargeLocked(f, n.Value.tokens)
 	t.holds++
 	t.held += float64(n.Value.tokens)
@@ -237,6 +268,10 @@ func (q *Queue[T]) takeLocked(f *wheel.Entry[flow[T]]) Hold[T] {
 }
 
 func (q *Queue[T]) discardLocked(n *wheel.Entry[job[T]]) {
+	if u := n.Value.flow.Value.tenant.Value.users; u != nil {
+		u.order.now = q.now
+		u.discard(n)
+	}
 	q.detachLocked(n)
 	q.nodes.put(n)
 }
@@ -254,6 +289,9 @@ func (q *Queue[T]) detachLocked(n *wheel.Entry[job[T]]) {
 	}
 	if f.Filed() {
 		q.leaveLocked(f)
+	}
+	if u := t.Value.users; u != nil {
+		u.order.setOpenLocked(l.id, false) // so that it can be forgotten there too
 	}
 	q.releaseLaneLocked(l)
 	if t.Value.queued > 0 {

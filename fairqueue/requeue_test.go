@@ -62,13 +62,13 @@ func TestRequeuedJobsRegainTheirOrder(t *testing.T) {
 	}
 }
 
-func TestPeekTenantIgnoresWhoseTurnItIs(t *testing.T) {
+func TestPeekUserIgnoresWhoseTurnItIs(t *testing.T) {
 	f := newFixture(t, config{})
 	f.push(1, honest("a", 1))
 	f.push(1, job{Tenant: "b", Lane: 7, Value: 2})
-	next, ok := f.PeekTenant("b", 7)
+	next, ok := f.PeekUser("b", "", 7)
 	require.True(t, ok)
 	assert.EqualValues(t, 2, next.Value)
-	_, ok = f.PeekTenant("b", 0)
+	_, ok = f.PeekUser("b", "", 0)
 	assert.False(t, ok)
 }

@@ -1,6 +1,7 @@
 package fairqueue
 
 import (
+	"github.com/llmsched/llmsched/internal/peruser"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/wheel"
 )
@@ -14,10 +15,11 @@ type tenant[T any] struct {
 	earnings  float64 // tokens a round
 	due       rounds
 	queued    int
-	holds     int
 	held      float64          // tokens estimated for the open holds
 	lapses    timeline.Instant // when the debt ends, once there is no job or hold
-	suspended bool             // it is parked, but still competes
+	holds     int32
+	suspended bool      // it is parked, but still competes
+	users     *users[T] // nil until a job names one
 
 	// A refund may return only what an estimate really cost the tenant. Holds
 	// from before rejoined share the debt that it carried then. Holds from
@@ -45,6 +47,18 @@ type flow[T any] struct {
 
 func (t *tenant[T]) cost(tokens int64) rounds {
 	return roundsOf(float64(max(tokens, 1)) / t.earnings)
+}
+
+func (t *tenant[T]) isFullFor(user string, bound int) bool {
+	own := 0
+	if t.users == nil && user == "" {
+		own = t.queued
+	} else if t.users != nil {
+		if account := t.users.order.tenants.Get(user); account != nil {
+			own = account.Value.queued
+		}
+	}
+	return peruser.Full(own, t.queued, bound)
 }
 
 // flowIn returns the flow that holds t's jobs in l, or else a free one.

@@ -11,9 +11,10 @@ const (
 	maxSearch = 256
 )
 
-// nextLocked returns the flow whose turn it is and the rounds until it is due.
+// nextLocked returns the job whose turn it is and the rounds until it is due.
 // It lets no round pass, so looking pays off nobody's debt.
-func (q *Queue[T]) nextLocked() (next *wheel.Entry[flow[T]], gap uint64) {
+func (q *Queue[T]) nextLocked() (_ *wheel.Entry[job[T]], gap uint64) {
+	var next *wheel.Entry[flow[T]]
 	searched := 0
 	for _, l := range q.open {
 		f := l.turns.First()
@@ -32,15 +33,21 @@ func (q *Queue[T]) nextLocked() (next *wheel.Entry[flow[T]], gap uint64) {
 		q.advanceLocked(gap)
 		gap = 0
 	}
-	return oldestDue(next, gap), gap
+	if t := &next.Value.tenant.Value; t.users != nil {
+		return t.users.next(t, func(f *wheel.Entry[flow[T]]) bool { return isDue(f, gap) }), gap
+	}
+	return oldestDue(next, gap).Value.head, gap
+}
+
+func isDue[T any](f *wheel.Entry[flow[T]], gap uint64) bool {
+	return f.Filed() && f.Value.lane.open && f.Value.lane.gap(f) == gap
 }
 
 // oldestDue returns, of the flows of one tenant that are open and due as soon as
 // next is, the one with the oldest job.
 func oldestDue[T any](next *wheel.Entry[flow[T]], gap uint64) *wheel.Entry[flow[T]] {
 	for f := &next.Value.tenant.Value.flows; f != nil; f = f.Value.sibling {
-		if l := f.Value.lane; f != next && f.Filed() && l.open && l.gap(f) == gap &&
-			f.Value.head.Value.id < next.Value.head.Value.id {
+		if f != next && isDue(f, gap) && f.Value.head.Value.id < next.Value.head.Value.id {
 			next = f
 		}
 	}

@@ -125,8 +125,8 @@ func (q *Queue[T]) take(ctx context.Context, impatient bool) (value T, _ *Permit
 	}
 }
 
-func (q *Queue[T]) pull(r *route.Route, tenant string, inOrder bool) (_ route.Decision, served string) {
-	d := r.Pull(route.Pull{Workers: q.pool, Tenant: tenant, InOrder: inOrder}, q.s.timer.Now())
+func (q *Queue[T]) pull(r *route.Route, tenant, user string, inOrder bool) (_ route.Decision, served string) {
+	d := r.Pull(route.Pull{Workers: q.pool, Tenant: tenant, User: user, InOrder: inOrder}, q.s.timer.Now())
 	if d.Entry != nil {
 		served = d.Entry.Waiter.Tenant().Name()
 	}

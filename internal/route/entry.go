@@ -35,9 +35,9 @@ type Waiter interface {
 type Workers interface {
 	Lane() fairqueue.Lane
 	// Added counts a job, and reports whether a worker is waiting.
-	Added(r *Route, tenant gate.Tenant, tokens int64) bool
+	Added(r *Route, tenant gate.Tenant, user string, tokens int64) bool
 	// Removed undoes Added, and reports whether the route has no more jobs for them.
-	Removed(r *Route, tenant string) bool
+	Removed(r *Route, tenant, user string) bool
 	// Free reports whether a worker is waiting or looking for a job.
 	Free() bool
 	// Claim takes a waiting worker, who must be sent a Decision, or returns nil.
@@ -46,7 +46,7 @@ type Workers interface {
 	Missed(r *Route)
 	// Blocked says that a Pull found nothing. If it returns true, the lane is
 	// left open.
-	Blocked(r *Route, tenant string) bool
+	Blocked(r *Route, tenant, user string) bool
 }
 
 // Entry is a call's place in a queue. Its exported fields must not change while it waits.
@@ -68,6 +68,7 @@ type Entry struct {
 type listings struct {
 	movable *list.Element
 	side    *sideLane
+	user    string
 }
 
 // Decision is the end of an entry's wait.
@@ -121,15 +122,15 @@ func (r *Route) Enter(e *Entry, place Place, unused *Seat, now timeline.Instant)
 
 func (r *Route) pushLocked(e *Entry, ask *Ask, place Place, now timeline.Instant) {
 	tenant, workers := e.Waiter.Tenant(), e.Waiter.Workers()
-	job := fairqueue.Job[*Entry]{Tenant: tenant.Name(), Tokens: e.Tokens(), Front: place == First, Value: e}
+	job := fairqueue.Job[*Entry]{Tenant: tenant.Name(), User: ask.User, Tokens: e.Tokens(), Front: place == First, Value: e}
 	queue := r.queues[e.Priority]
 	if workers != nil {
-		if job.Lane = workers.Lane(); workers.Added(r, tenant, job.Tokens) {
+		if job.Lane = workers.Lane(); workers.Added(r, tenant, job.User, job.Tokens) {
 			r.setOpenLocked(workers, true)
 		}
 	}
-	if side := r.joinSideLocked(ask, workers); side != nil || e.Movable {
-		if e.lists = (&listings{side: side}); side != nil {
+	if side := r.joinSideLocked(ask, workers); side != nil || e.Movable || ask.User != "" {
+		if e.lists = (&listings{side: side, user: ask.User}); side != nil {
 			job.Lane = side.id
 		}
 		if e.Movable {
@@ -164,7 +165,11 @@ func (e *Entry) nextLook(now timeline.Instant) timeline.Instant {
 
 // forgetLocked undoes pushLocked for an entry that has left the fair queue.
 func (r *Route) forgetLocked(e *Entry) {
-	if workers := e.Waiter.Workers(); workers != nil && workers.Removed(r, e.Waiter.Tenant().Name()) {
+	var user string
+	if e.lists != nil {
+		user = e.lists.user
+	}
+	if workers := e.Waiter.Workers(); workers != nil && workers.Removed(r, e.Waiter.Tenant().Name(), user) {
 		r.setOpenLocked(workers, false)
 	}
 	r.deadlines.Clear(&e.deadline)

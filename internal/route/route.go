@@ -55,9 +55,9 @@ const (
 // Ask is a call that wants a seat on a route.
 type Ask struct {
 	Call
-	Route    *Route
-	Tenant   string
-	Deadline timeline.Instant
+	Route        *Route
+	Tenant, User string
+	Deadline     timeline.Instant
 	// Failed lists the members of a pool that have failed the call.
 	Failed []Failed
 }

@@ -228,14 +228,15 @@ func (s *Seat) Settle(end *Ending, now timeline.Instant) (failure.Blame, News) {
 	m, u := s.member, end.Usage
 	m.route.touch(now)
 	home, now := m.lock(now)
-	if home != s.queue {
-		defer s.queue.withLock(now, func() { s.turn.Settle(s.Tokens(u)) })
+	byTokens := home.table.cfg.TurnCost == nil
+	if byTokens && home != s.queue {
+		defer s.SettleTurn(s.Tokens(u), now)
 	}
 	defer home.mu.Unlock()
 	if !s.held {
 		return failure.Nobody, News{}
 	}
-	if s.held = false; home == s.queue {
+	if s.held = false; byTokens && home == s.queue {
 		s.turn.Settle(s.Tokens(u))
 	}
 	m.shedding.judge(s, end, now)
@@ -252,6 +253,11 @@ func (s *Seat) Settle(end *Ending, now timeline.Instant) (failure.Blame, News) {
 	}
 	blame := m.judge(s, end, now)
 	return blame, m.takeNews(false, now)
+}
+
+// SettleTurn replaces the estimate of the seat's turn.
+func (s *Seat) SettleTurn(cost int64, now timeline.Instant) {
+	s.queue.withLock(now, func() { s.turn.Settle(cost) })
 }
 
 // Cancel gives everything back.

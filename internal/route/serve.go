@@ -52,10 +52,10 @@ func (r *Route) Wake(tenant string) {
 // Pull is a worker's request for a job.
 type Pull struct {
 	Workers Workers
-	// Tenant is the one whose turn it is among the workers. If InOrder is set, or
+	// Tenant and User say whose turn it is among the workers. If InOrder is set, or
 	// other calls are competing for the route, its own order decides instead.
-	Tenant  string
-	InOrder bool
+	Tenant, User string
+	InOrder      bool
 }
 
 // Pull returns a Decision on one of the workers' jobs, or none.
@@ -223,7 +223,7 @@ func (r *Route) headLocked(pull *Pull) (e *Entry, inOrder bool) {
 	if pull == nil || pull.InOrder {
 		return nil, true
 	}
-	head, _ := batch.PeekTenant(pull.Tenant, pull.Workers.Lane())
+	head, _ := batch.PeekUser(pull.Tenant, pull.User, pull.Workers.Lane())
 	return head.Value, false
 }
 
@@ -275,6 +275,9 @@ func (r *Route) grantLocked(e *Entry, ask *Ask, m *member, inOrder, attended boo
 	if inOrder {
 		r.weight = tenant.Weight()
 		_, d.Seat.turn, _ = r.queues[e.Priority].Pop()
+		if expect := r.table.cfg.TurnCost; expect != nil {
+			d.Seat.turn.Revise(expect(tenant))
+		}
 		r.forgetLocked(e)
 	} else {
 		r.removeLocked(e)
@@ -289,7 +292,7 @@ func (r *Route) grantLocked(e *Entry, ask *Ask, m *member, inOrder, attended boo
 
 // finishLocked ends a round, and sets the alarm for when there may be more to do.
 func (r *Route) finishLocked(round *round, next, now timeline.Instant) step {
-	if pull := round.puller; pull != nil && pull.Workers.Blocked(r, pull.Tenant) {
+	if pull := round.puller; pull != nil && pull.Workers.Blocked(r, pull.Tenant, pull.User) {
 		r.setOpenLocked(pull.Workers, true)
 	}
 	next = min(next, r.deadlines.Next())

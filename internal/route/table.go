@@ -14,6 +14,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/gate"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/timer"
 	"github.com/llmsched/llmsched/throttle"
@@ -40,6 +41,9 @@ type Config struct {
 	MaxInFlight   int
 	IgnoreLatency bool
 	Reserve       float64
+	// TurnCost, if set, replaces tokens as the estimate of a turn, unless it is negative.
+	// It is called under a route's lock. Turns are then ended by Seat.SettleTurn.
+	TurnCost func(gate.Tenant) int64
 	// Force gives every call a seat as soon as a worker can take it, and lets none expire.
 	Force bool
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/llmsched/llmsched/fairqueue"
 	"github.com/llmsched/llmsched/internal/gate"
+	"github.com/llmsched/llmsched/internal/peruser"
 )
 
 // restoredPerPick bounds the flows that one pick takes back from a source that was
@@ -30,6 +31,15 @@ func (t Turn[S]) Settle(tokens int64) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.hold.Settle(tokens)
+	}
+}
+
+// Revise replaces the estimate with a better one.
+func (t Turn[S]) Revise(cost int64) {
+	if t.mu != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.hold.Revise(cost)
 	}
 }
 
@@ -56,7 +66,7 @@ type turns[S comparable] struct {
 // source is what is known of one route.
 type source[S comparable] struct {
 	id       S
-	flows    map[string]*flow[S] // by tenant
+	flows    map[string]*flow[S] // by peruser.Key
 	aside    list.List           // of the flows that it had no room for
 	reopened *list.Element
 	// inOrder counts the jobs that it must still give in a row before it counts as
@@ -64,10 +74,11 @@ type source[S comparable] struct {
 	inOrder int
 }
 
-// flow is one tenant's jobs in one source.
+// flow is one user's jobs in one source.
 type flow[S comparable] struct {
 	source *source[S]
 	tenant gate.Tenant
+	user   *string // nil for none
 	jobs   int
 	tokens int64 // of the latest job, which stands for the next
 	ticket fairqueue.Ticket[*flow[S]]
@@ -75,10 +86,10 @@ type flow[S comparable] struct {
 }
 
 type pick[S comparable] struct {
-	source  S
-	tenant  string
-	inOrder bool
-	turn    Turn[S]
+	source       S
+	tenant, user string
+	inOrder      bool
+	turn         Turn[S]
 }
 
 func (t *turns[S]) init(c clock.Clock, place gate.Place) {
@@ -94,28 +105,35 @@ func (t *turns[S]) push(f *flow[S]) {
 }
 
 func (t *turns[S]) pushAsWeighed(f *flow[S]) {
-	f.ticket, _ = t.order.Push(fairqueue.Job[*flow[S]]{Tenant: f.tenant.Name(), Tokens: f.tokens, Value: f})
+	job := fairqueue.Job[*flow[S]]{Tenant: f.tenant.Name(), Tokens: f.tokens, Value: f}
+	if f.user != nil {
+		job.User = *f.user
+	}
+	f.ticket, _ = t.order.Push(job)
 }
 
-func (t *turns[S]) add(id S, tenant gate.Tenant, tokens int64) {
+func (t *turns[S]) add(id S, tenant gate.Tenant, user string, tokens int64) {
 	s := t.sources[id]
 	if s == nil {
 		s = &source[S]{id: id, flows: make(map[string]*flow[S])}
 		t.sources[id] = s
 	}
-	f := s.flows[tenant.Name()]
+	key := peruser.Key(tenant.Name(), user)
+	f := s.flows[key]
 	if f == nil {
 		f = &flow[S]{source: s, tenant: tenant, tokens: tokens}
-		s.flows[tenant.Name()] = f
+		if s.flows[key] = f; user != "" {
+			f.user = new(user)
+		}
 		t.push(f)
 	}
 	f.jobs++
 	f.tokens = tokens
 }
 
-func (t *turns[S]) remove(id S, tenant string) (empty bool) {
+func (t *turns[S]) remove(id S, key string) (empty bool) {
 	s := t.sources[id]
-	f := s.flows[tenant]
+	f := s.flows[key]
 	if f.jobs--; f.jobs > 0 {
 		return false
 	}
@@ -124,7 +142,7 @@ func (t *turns[S]) remove(id S, tenant string) (empty bool) {
 	} else {
 		t.withdraw(f)
 	}
-	if delete(s.flows, tenant); len(s.flows) > 0 {
+	if delete(s.flows, key); len(s.flows) > 0 {
 		return false
 	}
 	t.close(s)
@@ -141,12 +159,12 @@ func (t *turns[S]) withdraw(f *flow[S]) {
 }
 
 // setAside does nothing if it is the tenant that has no room, which pick will see.
-func (t *turns[S]) setAside(id S, tenant string) bool {
+func (t *turns[S]) setAside(id S, key string) bool {
 	s := t.sources[id]
-	if s == nil || s.flows[tenant] == nil || s.flows[tenant].tenant.Gate().Ask(t.place) != gate.Open {
+	if s == nil || s.flows[key] == nil || s.flows[key].tenant.Gate().Ask(t.place) != gate.Open {
 		return false
 	}
-	if f := s.flows[tenant]; f.aside == nil {
+	if f := s.flows[key]; f.aside == nil {
 		t.withdraw(f)
 		f.aside = s.aside.PushBack(f)
 	}
@@ -223,7 +241,7 @@ func (t *turns[S]) pick() (pick[S], bool) {
 			// The only source has seen every turn, even those it gave to waiting workers.
 			inOrder := f.source.inOrder > 0 || len(t.sources) == 1
 			f.source.inOrder = max(f.source.inOrder-1, 0)
-			return pick[S]{source: f.source.id, tenant: head.Tenant, inOrder: inOrder, turn: Turn[S]{hold: hold}}, true
+			return pick[S]{source: f.source.id, tenant: head.Tenant, user: head.User, inOrder: inOrder, turn: Turn[S]{hold: hold}}, true
 		}
 	}
 }

@@ -3,7 +3,8 @@
 // The jobs wait in their routes, which this package calls sources. While a worker
 // is waiting, a source gives it the first job that it has room for. When workers
 // are scarce, each one that comes takes a job of the tenant whose turn it is over
-// all sources, so that a tenant gains nothing by spreading its jobs over many.
+// all sources, so that a tenant gains nothing by spreading its jobs over many. The
+// same goes for its users.
 //
 // A source calls a [Pool] under its own lock. The Pool calls a source under none.
 package workers
@@ -18,6 +19,7 @@ import (
 
 	"github.com/llmsched/llmsched/fairqueue"
 	"github.com/llmsched/llmsched/internal/gate"
+	"github.com/llmsched/llmsched/internal/peruser"
 )
 
 // The errors of Take, besides the context's.
@@ -73,9 +75,9 @@ func New[S comparable, J any](lane fairqueue.Lane, c clock.Clock, onUse func()) 
 // Lane returns the lane of the Pool's jobs.
 func (p *Pool[S, J]) Lane() fairqueue.Lane { return p.lane }
 
-// Pull asks a source for the tenant's next job or, if inOrder is set, for whichever
+// Pull asks a source for a user's next job or, if inOrder is set, for whichever
 // is next by the source's own order. It returns the job's tenant, or "" if there was no job.
-type Pull[S comparable, J any] func(source S, tenant string, inOrder bool) (J, string)
+type Pull[S comparable, J any] func(source S, tenant, user string, inOrder bool) (J, string)
 
 // Take returns the next job, and the turn that its tenant has used. An impatient
 // worker waits only for a tenant whose gate is busy. After an error the worker holds nothing.
@@ -95,7 +97,7 @@ func (p *Pool[S, J]) Take(ctx context.Context, impatient bool, pull Pull[S, J]) 
 			}
 			continue
 		}
-		pulled, tenant := pull(pick.source, pick.tenant, pick.inOrder)
+		pulled, tenant := pull(pick.source, pick.tenant, pick.user, pick.inOrder)
 		if tenant != pick.tenant {
 			pick.turn.Cancel()
 		}
@@ -225,19 +227,19 @@ func (p *Pool[S, J]) changedLocked() {
 }
 
 // Added counts a job that waits in a source, and reports whether a worker is waiting.
-func (p *Pool[S, J]) Added(source S, tenant gate.Tenant, tokens int64) bool {
+func (p *Pool[S, J]) Added(source S, tenant gate.Tenant, user string, tokens int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.turns.add(source, tenant, tokens)
+	p.turns.add(source, tenant, user, tokens)
 	return p.waiting.Len() > 0
 }
 
 // Removed undoes Added, and reports whether the source has no more jobs.
-func (p *Pool[S, J]) Removed(source S, tenant string) bool {
+func (p *Pool[S, J]) Removed(source S, tenant, user string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	wasSuspended := p.turns.suspended[tenant]
-	empty := p.turns.remove(source, tenant)
+	empty := p.turns.remove(source, peruser.Key(tenant, user))
 	if wasSuspended {
 		p.changedLocked()
 	}
@@ -246,10 +248,10 @@ func (p *Pool[S, J]) Removed(source S, tenant string) bool {
 
 // Blocked says that a source had no job for a worker, and will hand one over or
 // call Missed when it has. It reports whether the Pool now relies on that.
-func (p *Pool[S, J]) Blocked(source S, tenant string) bool {
+func (p *Pool[S, J]) Blocked(source S, tenant, user string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	setAside := p.turns.setAside(source, tenant)
+	setAside := p.turns.setAside(source, peruser.Key(tenant, user))
 	p.changedLocked()
 	return setAside
 }

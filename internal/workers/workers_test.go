@@ -39,18 +39,18 @@ func (r *rig) add(name string, weight float64, jobsEach int, sources ...int) *te
 	t.gate.SetBounds(1, 1)
 	for _, source := range sources {
 		for range jobsEach {
-			r.Added(source, t, 1000)
+			r.Added(source, t, "", 1000)
 		}
 	}
 	return t
 }
 
-func (r *rig) pull(source int, tenant string, _ bool) (job, served string) {
+func (r *rig) pull(source int, tenant, _ string, _ bool) (job, served string) {
 	if r.pulls++; r.full[source] {
-		r.Blocked(source, tenant)
+		r.Blocked(source, tenant, "")
 		return "", ""
 	}
-	r.Removed(source, tenant)
+	r.Removed(source, tenant, "")
 	return tenant, tenant
 }
 
