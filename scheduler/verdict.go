@@ -65,7 +65,7 @@ func (p *Permit) judge(err error) verdict {
 func (p *Permit) failureIn(err error) (f *Failure) {
 	rescue.Hook(func() {
 		if reply, header, ok := failure.InError(err); ok {
-			reply.RetryAfter = quota.Parse(header, p.s.cfg.Clock.Now()).RetryAfter
+			reply.RetryAfter = max(reply.RetryAfter, quota.Parse(header, p.s.cfg.Clock.Now()).RetryAfter)
 			f = new(Failure(reply))
 		}
 	})

@@ -1,11 +1,15 @@
 package failure
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"reflect"
 	"regexp"
 	"strconv"
+	"strings"
+	"time"
 )
 
 // SDKs' errors share no interface, and the root module imports no SDK. They do share
@@ -16,6 +20,12 @@ const maxWrapped = 32
 
 // statusInText is how clients with untyped errors, such as langchaingo, give the status.
 var statusInText = regexp.MustCompile(`API returned unexpected status code: ([45]\d\d)(?:: (.*))?`)
+
+// These are in the details of Google's errors.
+var (
+	dailyQuota = regexp.MustCompile(`\w*PerDay\w*`)
+	retryDelay = regexp.MustCompile(`retryDelay:(\d{1,6})`)
+)
 
 // InError returns the provider's refusal that an SDK's error describes, with the
 // reply's headers if it has them.
@@ -28,7 +38,7 @@ func InError(err error) (reply Reply, header http.Header, found bool) {
 		}
 		own, ownType, ownHeader := describe(chain[i])
 		if !found && own.Status != 0 {
-			reply.Status, header, found = own.Status, ownHeader, true
+			reply.Status, reply.RetryAfter, header, found = own.Status, own.RetryAfter, ownHeader, true
 		}
 		if found && reply.Code+reply.Message == "" {
 			reply.Code, reply.Message, errorType = own.Code, own.Message, ownType
@@ -44,7 +54,9 @@ func InError(err error) (reply Reply, header http.Header, found bool) {
 		}
 		if match := statusInText.FindStringSubmatch(textOf(chain[i], found)); match != nil {
 			reply.Status, _ = strconv.Atoi(match[1]) // it is three digits
-			reply.Message, found = match[2], true
+			if reply.Message, found = match[2], true; strings.HasPrefix(reply.Message, "You exceeded your current quota") {
+				reply.Code = "insufficient_quota" // which came with it, and was dropped
+			}
 		}
 	}
 	if reply.Code == "" {
@@ -74,6 +86,14 @@ func describe(err error) (reply Reply, errorType string, header http.Header) {
 		}
 	}
 	reply.Code, reply.Message, errorType = text(v, "Code"), text(v, "Message"), text(v, "Type")+text(v, "Status")
+	if details := field(v, "Details"); details.IsValid() {
+		said := fmt.Sprint(details)
+		reply.Code = cmp.Or(dailyQuota.FindString(said), reply.Code)
+		if match := retryDelay.FindStringSubmatch(said); match != nil {
+			seconds, _ := strconv.Atoi(match[1])                      // it is a few digits
+			reply.RetryAfter = time.Duration(seconds+1) * time.Second // its fraction is cut off
+		}
+	}
 	if response := reflect.Indirect(field(v, "Response")); response.Kind() == reflect.Struct {
 		if status := field(response, "StatusCode"); reply.Status == 0 && status.CanInt() && isRefusal(status.Int()) {
 			reply.Status = int(status.Int())

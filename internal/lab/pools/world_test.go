@@ -82,8 +82,8 @@ func (w *world) send(key int, req *http.Request) (*http.Response, error) {
 		return nil, req.Context().Err()
 	}
 	reply := httptest.NewRecorder()
-	w.keys[key].ServeHTTP(reply, req)
 	reply.Header().Set("Key", strconv.Itoa(key))
+	w.keys[key].ServeHTTP(reply, req)
 	return reply.Result(), req.Context().Err()
 }
 

@@ -29,11 +29,16 @@ var everyCall = []scenario{
 	{"a billing error is tried once and closes the route", billingError},
 	{"a billing error moves the call to its fallback", fallsBack(fake.Billing, 1)},
 	{"an outage moves the call to its fallback", fallsBack(fake.Outage, attempts)},
+	{"a dry member of a pool loses no call", memberFails(fake.Billing)},
+	{"a member of a pool that is down loses no call", memberFails(fake.Outage)},
 	{"our refusal is found by errors.As and not retried", ownRefusal},
 	{"a call with no tenant is refused", noTenant},
 }
 
 var plainCalls = []scenario{
+	{"the SDK's own 429 is a rate limit", ownError(fake.RateLimited, scheduler.ClassRateLimit)},
+	{"the SDK's own billing error is one", ownError(fake.Billing, scheduler.ClassBilling)},
+	{"the SDK's own 400 is the caller's", ownError(fake.BadRequest, scheduler.ClassCaller)},
 	{"a reply cut short is not free", cutReply},
 	{"a provider that hangs up is tried four times", hangsUp},
 }
