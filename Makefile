@@ -45,6 +45,7 @@ demo: ## Compare one FIFO queue with the scheduler, no key needed (TRACE=file us
 
 scoreboard: ## Simulate pacing and fairness beside the baselines (TRACES=dir uses real call sizes)
 	@go run ./internal/lab/sim/cmd/scoreboard $(if $(TRACES),-traces "$(TRACES)")
+	@echo; go test -C internal/lab/pools -count=1 -pools.full
 
 recorded: ## Score the charges for recorded provider traffic against its bills (RECORDED=dir; V=1 lists the misses)
 	@go run ./internal/lab/recorded $(if $(V),-v) "$(RECORDED)"

@@ -323,7 +323,7 @@ func (a *attempt) vacate(ctx context.Context, v *verdict, result *spendcap.Resul
 	a.job.shed = repeating && (repeated || a.seat.Shed())
 	blame, news := a.seat.Settle(&route.Ending{
 		Usage: result.Usage, Estimated: result.Estimated, Unsent: v.unsent,
-		Class: v.kind(), Blame: v.blame(), TimedOut: v.timedOut, Repeating: repeating, Repeated: repeated,
+		Class: v.kind(), Blame: v.blame(), TimedOut: v.timedOut, Duration: result.Duration, Repeating: repeating, Repeated: repeated,
 	}, now)
 	t.Judge(ctx, &a.hold, blame, tokens, now)
 	a.job.s.announce(ctx, news)

@@ -270,7 +270,7 @@ func (l *lessee) Lapse(now timeline.Instant) {
 	if output || p.usage.Total().Used {
 		v.class = ClassCancelled // a hang cannot be told from a call that is just too long
 	}
-	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true}, false, now)
+	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true, Duration: p.ends.Sub(a.started)}, false, now)
 	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started), Last: true})
 	j.s.tenants.Detach(func() {
 		a.hold.Expire(hooks.throughout()) // a hook that ends the permit waits for lapsed

@@ -228,7 +228,7 @@ func (m *member) convict(seat *Seat, end *Ending, now timeline.Instant) {
 	}
 	inRun, witnessed := 0, false
 	// A timeout says nothing of the member if it was short, or others were served meanwhile.
-	if !end.TimedOut || e.succeededAt <= seat.given && now.Sub(seat.given) >= max(m.silence.slow, leastPatience) {
+	if !end.TimedOut || e.succeededAt <= seat.given && end.Duration >= max(m.silence.slow, leastPatience) {
 		inRun, witnessed = m.witness(seat.tenant, end.Class, now)
 	}
 	s := m.suspect(seat.tenant, now)

@@ -208,6 +208,7 @@ type Ending struct {
 	Blame  failure.Blame
 	// TimedOut says that time ran out: the caller's, the tenant's or the route's.
 	TimedOut bool
+	Duration time.Duration
 	// Repeating says that another attempt on this member may follow.
 	Repeating bool
 	// Repeated says that an earlier attempt was shed.
