@@ -50,17 +50,18 @@ func TestMain(m *testing.M) {
 
 // task is a model call that uses Real tokens, or else its estimate.
 type task struct {
-	Tenant  string
-	Tokens  int64
-	Real    int64         `json:",omitempty"`
-	MaxWait time.Duration `json:",omitempty"`
-	Route   string        `json:",omitempty"`
+	Tenant   string
+	Tokens   int64
+	Real     int64         `json:",omitempty"`
+	MaxWait  time.Duration `json:",omitempty"`
+	Route    string        `json:",omitempty"`
+	Affinity string        `json:",omitempty"`
 }
 
 func (task) Kind() string { return "task" }
 
 func (t task) Call() scheduler.Call {
-	return scheduler.Call{Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait}
+	return scheduler.Call{Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait, Affinity: t.Affinity}
 }
 
 func (t task) usage() spendcap.Usage {

@@ -9,6 +9,7 @@ import (
 )
 
 var tableCases = []testCase{
+	{"SettledModelCounts", settledModelCounts},
 	{"RecordKeepsEveryField", func(f *fixture) {
 		f.needTable()
 		e := final(f.call("a", 0, f.daily("team", dollar), f.daily("org", dollar)), 1<<53+1)
@@ -143,4 +144,15 @@ func when[T any](condition bool, value T) (result T) {
 		return value
 	}
 	return result
+}
+
+// settledModelCounts covers a call to a pool, which is held at one member and may run on another.
+func settledModelCounts(f *fixture) {
+	f.needTable()
+	e := f.call("a", dollar, f.daily("", 2*dollar))
+	f.reserve(e)
+	e.Record.Model, e.Record.Route = "cheaper", "member"
+	f.settle(final(e, cent))
+	f.Empty(f.totals(spendcap.Query{Tenant: "a", Model: "model"}))
+	f.Len(f.totals(spendcap.Query{Tenant: "a", Model: "cheaper"}), 1)
 }
