@@ -79,6 +79,7 @@ func (w *world) nextCall(random *rand.Rand) *call {
 	if random.IntN(3) == 0 {
 		c.Fallbacks = []scheduler.Target{{Model: models[(model+1)%len(models)]}}
 	}
+	c.Affinity, c.Stateful = []string{"", "chat"}[random.IntN(2)], random.IntN(10) == 0
 	w.ledger.begin(c)
 	return c
 }

@@ -87,10 +87,10 @@ func (l *ledger) attempt(c *call, model int) {
 	if c.ended.Load() {
 		l.faultf("a call ran after it had ended")
 	}
-	if n := int(c.attempts.Add(1)); n > attemptsPerRoute*(1+len(c.Fallbacks)) {
+	if n := int(c.attempts.Add(1)); n > attemptsPerRoute*(1+len(c.Fallbacks))+len(members)-1 {
 		l.faultf("a call with %d fallbacks had %d attempts", len(c.Fallbacks), n)
 	}
-	if early := time.Duration(c.notBefore[model] - l.clock.latest()); early > 0 && !l.shadow {
+	if early := time.Duration(c.notBefore[model] - l.clock.latest()); early > 0 && !l.shadow && models[model] != pooled {
 		l.faultf("a call left %v before the end of a pause", early)
 	}
 }
@@ -105,8 +105,9 @@ func (l *ledger) occupy(ctx context.Context, c *call, model int) (leave func()) 
 	if l.shadow {
 		return func() {}
 	}
-	if n := l.onRoute[model].enter(ctx, l.slots); n > l.slots {
-		l.faultf("%d calls are in %d slots", n, l.slots)
+	slots := quotas(models[model]) * l.slots
+	if n := l.onRoute[model].enter(ctx, slots); n > slots {
+		l.faultf("%d calls are in %d slots", n, slots)
 	}
 	own := new(occupants)
 	if c.tenant < regulars && c.tenant.limited() {

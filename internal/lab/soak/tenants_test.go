@@ -68,7 +68,21 @@ func (id tenant) plan(random *rand.Rand) scheduler.Plan {
 // Each model has a route of its own, and only the steady one is never down.
 const steady = "steady"
 
-var models = [...]string{steady, "shaky", "spare"}
+// pooled has a pool, whose members come and go.
+const pooled = "pooled"
+
+var (
+	models  = [...]string{steady, "shaky", pooled}
+	members = [...]scheduler.Member{{Route: "first"}, {Route: "second"}}
+)
+
+// quotas returns the most routes that a model's calls can be on.
+func quotas(model string) int {
+	if model == pooled {
+		return len(members)
+	}
+	return 1
+}
 
 // A model's input costs perToken times its place in models, counted from 1, and
 // its output twice that.

@@ -60,6 +60,9 @@ func (w *world) operate(random *rand.Rand) {
 		func() { must(s.SetPrices(prices())) },
 		func() {
 			limit := throttle.Limit{Unit: quota.Requests, Max: int64(w.callers * (1 + random.IntN(3))), Per: time.Second}
+			if model == pooled {
+				model = members[random.IntN(len(members))].Route
+			}
 			must(s.SetRoute(model, scheduler.Route{Limits: []throttle.Limit{limit}[:random.IntN(2)]}))
 		},
 		func() {
@@ -70,6 +73,10 @@ func (w *world) operate(random *rand.Rand) {
 		},
 		func() { _, _ = s.Tenant(ctx, id.name()) },
 		func() { _, _ = s.Spent(ctx, id.name()) },
+		func() {
+			some := [][]scheduler.Member{members[:], members[:1], members[1:]}[random.IntN(3)]
+			must(s.SetRoute(pooled, scheduler.Route{Members: some}))
+		},
 		w.inspect,
 	}
 	actions[random.IntN(len(actions))]()
@@ -77,7 +84,7 @@ func (w *world) operate(random *rand.Rand) {
 
 func (w *world) inspect() {
 	for _, r := range w.s.Snapshot().Routes {
-		if r.QueuedBatch < 0 || r.QueuedInteractive < 0 || r.Quota.InFlight > w.slots() && !w.shadow {
+		if r.QueuedBatch < 0 || r.QueuedInteractive < 0 || r.Quota.InFlight > quotas(r.Name)*w.slots() && !w.shadow {
 			w.ledger.faultf("a route's counts are impossible: %+v", r)
 		}
 	}

@@ -60,6 +60,7 @@ func newWorld(t *testing.T, sc scenario) *world {
 		Clock: w.clock, Plan: w.plan, PlanTTL: 10 * time.Second, Prices: prices(),
 		MaxInFlight: sc.slots(), Retry: scheduler.Retry{Attempts: attemptsPerRoute},
 		Shadow: sc.shadow, OnEvent: w.onEvent,
+		Routes: map[string]scheduler.Route{pooled: {Members: members[:]}},
 		OnRecord: func(_ context.Context, r spendcap.Record) {
 			w.ledger.recorded(r)
 			w.meddle()
