@@ -194,7 +194,7 @@ func TestFailingMemberLosesNoCall(t *testing.T) {
 					}
 					return failure
 				})
-				require.NoError(t, err, failure)
+				require.NoError(t, err, "%v", failure)
 				attempts += len(tried)
 			}
 			assert.LessOrEqual(t, attempts, 100+5*3, failure)

@@ -74,8 +74,8 @@ func (a *attempt) isMembersFault(v *verdict) bool {
 // can take it. Each member gets one such try, with no pause and beyond Retry.Attempts.
 func (j *job) hopFrom(member *route.Route, curable bool, now timeline.Instant) bool {
 	j.changeTrouble(func(t *trouble) {
-		others := slices.DeleteFunc(slices.Clone(t.failed), func(f route.Failed) bool { return f.Route == member })
-		t.failed = append(others, route.Failed{Route: member, ForGood: !curable})
+		t.failed = slices.DeleteFunc(slices.Clone(t.failed), func(f route.Failed) bool { return f.Route == member })
+		t.failed = append(t.failed, route.Failed{Route: member, ForGood: !curable})
 	})
 	left := j.left(now)
 	p := new(j.ask()).Prospect(now)

@@ -117,7 +117,7 @@ func (ds *destinations) set(route string, to Endpoint) error {
 		err = errors.New("the name is empty")
 	}
 	if err != nil {
-		return fmt.Errorf("Route %q: %w", route, err) //nolint:staticcheck // it names the option
+		return fmt.Errorf("Route %q: %w", route, err)
 	}
 	if d.model != "" {
 		ds.rename.Store(true)

@@ -19,7 +19,6 @@ func Example_pool() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))
-	defer provider.Close()
 	urls := map[string]string{"reserved": provider.URL, "east": provider.URL, "west": provider.URL}
 	keys := map[string]string{"reserved": "key-1", "east": "key-2", "west": "key-3"}
 
@@ -41,6 +40,7 @@ func Example_pool() {
 	client := transport.New(s, nil, endpoints...).Client()
 
 	ctx := transport.WithTenant(context.Background(), "acme")
+	defer provider.Close()
 	defer s.Close(ctx)
 	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, provider.URL+"/v1/chat/completions", strings.NewReader(`{"model":"large"}`))
 	if resp, err := client.Do(req); err == nil {

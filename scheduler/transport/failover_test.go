@@ -164,7 +164,7 @@ func TestNeitherASlowReaderNorAPlainCallStalls(t *testing.T) {
 		<-time.After(time.Minute)
 		_, err := io.ReadAll(body)
 		require.NoError(t, err)
-		assert.Equal(t, usageReply, r.chat(r.ctx).body)
+		assert.JSONEq(t, usageReply, r.chat(r.ctx).body)
 	})
 }
 
