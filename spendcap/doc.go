@@ -17,8 +17,8 @@
 // # What it does not promise
 //
 // Without a [Store], a restart forgets all spend and each process has its own
-// caps. Costs are worked out from tokens and your prices, and leave out whatever
-// else the provider bills. A cap limits spend: it is no defence against prompt
+// caps. Costs are worked out from your prices, and what has none is left out and
+// marked. A cap limits spend: it is no defence against prompt
 // injection, and it does not show that an action was authorised.
 //
 // # Concurrency

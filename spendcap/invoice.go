@@ -21,7 +21,7 @@ type invoice struct {
 	estimated bool
 	unpriced  bool // some part has no price at all
 
-	room [4]Item // for the items of most calls
+	room [2]Item // for the items of most calls
 }
 
 // pricer prices the bills of one call.
@@ -192,7 +192,10 @@ func (pr *pricer) addTokens(p *Part, t *tariff, on terms, inv *invoice) {
 			continue
 		}
 		unit := totals[i]
-		whole, _ := t.rate(unit, on)
+		var whole Money
+		if len(p.Counts) > 0 || pr.reserving {
+			whole, _ = t.rate(unit, on)
+		}
 		for _, c := range p.Counts {
 			if u := c.Unit.info(); u.kind != tokenShare || u.like != unit {
 				continue

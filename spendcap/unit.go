@@ -78,7 +78,7 @@ var (
 	timedModes = []string{"audio_transcription", "audio_speech", "video_generation"}
 )
 
-// units lists all that can be billed. Measures are in the order of preference.
+// units lists all that can be billed. The totals come first, and measures are in the order of preference.
 var units = []unitInfo{
 	{unit: InputTokens, kind: tokenTotal, per: million, keys: []string{liteInput}},
 	{unit: CacheReadTokens, kind: tokenTotal, per: million, like: InputTokens, keys: []string{liteCacheRead, "input_cost_per_token_cache_hit"}},
@@ -123,6 +123,11 @@ var (
 )
 
 func (u Unit) info() *unitInfo {
+	for i := range totals { // nearly every call has these alone
+		if units[i].unit == u {
+			return &units[i]
+		}
+	}
 	if info := unitsByName[u]; info != nil {
 		return info
 	}

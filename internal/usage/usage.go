@@ -76,6 +76,14 @@ type detail struct {
 	bills    spendcap.Bill // the holder's, and the last request's ID
 	requests *requests     // since the last Report, if any
 	doubt    error
+
+	// Most permits have one request, for which these save allocations.
+	room struct {
+		requests requests
+		list     [1]*Request
+		request  Request
+		bill     spendcap.Bill
+	}
 }
 
 type requests struct {
@@ -200,7 +208,8 @@ func (s *Sum) totalLocked() Total {
 // billLocked gathers the parts, unless the holder's tokens are all that there is.
 func (s *Sum) billLocked(known bool) *spendcap.Bill {
 	d := s.detail
-	bill := &spendcap.Bill{RequestID: d.bills.RequestID}
+	bill := &d.room.bill
+	*bill = spendcap.Bill{RequestID: d.bills.RequestID}
 	if !known {
 		return bill
 	}
@@ -239,7 +248,15 @@ type Request struct {
 }
 
 // NewRequest returns a part that counts nothing yet.
-func (s *Sum) NewRequest() *Request { return &Request{sum: s} }
+func (s *Sum) NewRequest() *Request {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first := &s.detailLocked().room.request; first.sum == nil {
+		first.sum = s
+		return first
+	}
+	return &Request{sum: s}
+}
 
 // Set replaces the request's part.
 func (r *Request) Set(c Charge) {
@@ -252,7 +269,10 @@ func (r *Request) Set(c Charge) {
 	d := s.detailLocked()
 	d.bills.RequestID, d.doubt = cmp.Or(c.RequestID, d.bills.RequestID), cmp.Or(c.Doubt, d.doubt)
 	if r.among == nil {
-		if d.requests == nil {
+		switch room := &d.room; {
+		case room.requests.list == nil:
+			d.requests, room.requests.list = &room.requests, room.list[:0]
+		case d.requests == nil:
 			d.requests = new(requests)
 		}
 		r.among = d.requests

@@ -11,8 +11,6 @@ type charge = usage.Charge
 // An account takes the cost of one attempt. Exactly one of unsent, failed and
 // settle is called.
 type account interface {
-	// progress says what the attempt would cost if it ended now.
-	progress(charge)
 	// unsent ends an attempt that was not made.
 	unsent()
 	// failed ends an attempt whose error goes back to whoever asked for it.
@@ -24,7 +22,6 @@ type account interface {
 // ownPermit is the account of a permit that the transport acquired.
 type ownPermit struct{ permit *scheduler.Permit }
 
-func (ownPermit) progress(charge)   {}
 func (o ownPermit) unsent()         { o.permit.Cancel() }
 func (o ownPermit) failed(c charge) { usage.From(o.permit.Context()).NewRequest().Set(c) }
 
@@ -41,9 +38,11 @@ type sharedPermit struct {
 	part   *usage.Request
 }
 
+// progress says what the attempt would cost if it ended now.
 func (s sharedPermit) progress(c charge) { s.part.Set(c) }
-func (s sharedPermit) unsent()           { s.progress(charge{}) }
-func (s sharedPermit) failed(c charge)   { s.progress(c) }
+
+func (s sharedPermit) unsent()         { s.progress(charge{}) }
+func (s sharedPermit) failed(c charge) { s.progress(c) }
 
 func (s sharedPermit) settle(c charge, _ error) error {
 	s.progress(c)

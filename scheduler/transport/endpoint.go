@@ -24,8 +24,8 @@ import (
 type Endpoint struct {
 	// BaseURL replaces the request's scheme and host. If it has a path, that
 	// replaces all that stands before /chat/completions, /responses, /embeddings,
-	// /messages, /models/… or /model/…, so it includes the API's version. Its query
-	// is added to the request's. Empty keeps the request's URL.
+	// /messages, /models/…, /model/… and the like, so it includes the API's version.
+	// Its query is added to the request's. Empty keeps the request's URL.
 	BaseURL string
 	// Model replaces the model or deployment that the request names. It also sets
 	// the price, unless the call came here by a model's name or by a fallback that

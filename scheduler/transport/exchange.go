@@ -139,7 +139,9 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 		return true
 	}
 	x.billTo(out, permit)
-	bill.progress(x.unanswered())
+	if shared, ok := bill.(sharedPermit); ok {
+		shared.progress(x.unanswered())
+	}
 	watch, stream := progress.From(ctx), x.request.Stream || x.endpoint.Stream
 	watch.Sending(stream)
 	resp, err := via.RoundTrip(out)
