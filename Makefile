@@ -15,7 +15,7 @@ FUZZTIME ?= 30s
 RECORDED ?= ../shared/recorded
 
 .PHONY: bench bench-stores apicheck install-check modcheck soak
-.PHONY: help build test lint fuzz demo scoreboard recorded fleet
+.PHONY: help build test lint fuzz demo scoreboard real recorded fleet
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,7 +28,7 @@ test: ## Test every module and list what was skipped (RACE=1 adds the race detec
 	@go run ./internal/lab/testsummary go test -json $(if $(RACE),-race) $(TESTFLAGS) $(PACKAGES)
 
 lint: bin/golangci-lint bin/actionlint ## Lint every module and the workflow
-	@for dir in $(MODULE_DIRS); do \
+	@for dir in $(MODULE_DIRS) examples/limiters; do \
 		echo "golangci-lint $$dir"; \
 		(cd "$$dir" && "$(CURDIR)/bin/golangci-lint" run ./...) || exit 1; \
 	done
@@ -43,9 +43,13 @@ soak: ## Stress every entry point under the race detector, for about 15 minutes 
 demo: ## Compare one FIFO queue with the scheduler, no key needed (TRACE=file uses your calls; SERVE=127.0.0.1:8080 serves the status page)
 	@go run $(if $(SERVE),,-tags noserve) ./examples/demo $(if $(TRACE),-trace "$(TRACE)") $(if $(SERVE),-serve "$(SERVE)") $(if $(STARVE),-starve) $(DEMOFLAGS)
 
-scoreboard: ## Simulate pacing and fairness beside the baselines (TRACES=dir uses real call sizes)
+scoreboard: ## Measure pacing and fairness beside the baselines, in virtual time (TRACES=dir uses real call sizes)
 	@go run ./internal/lab/sim/cmd/scoreboard $(if $(TRACES),-traces "$(TRACES)")
 	@echo; go test -C internal/lab/pools -count=1 -pools.full
+	@echo; go test -C examples/limiters -count=1 -timeout 60m -full
+
+real: ## Measure against nginx and llama.cpp on loopback, in real time (about 10 minutes)
+	@go test -C examples/limiters -count=1 -timeout 60m -run Real -real
 
 recorded: ## Score the charges for recorded provider traffic against its bills (RECORDED=dir; V=1 lists the misses)
 	@go run ./internal/lab/recorded $(if $(V),-v) "$(RECORDED)"

@@ -59,12 +59,15 @@ func (h *Hold) Observe(status int, snapshot quota.Snapshot) {
 		t.giveBackLocked(now, h, true)
 	}
 	t.readLocked(now, h, outcome == rejected, snapshot.Limits)
-	if !t.ramp.observed {
+	first := !t.ramp.observed
+	if first {
 		t.expectRepliesLocked(max(t.flying.calls, firstWindow))
-		t.concurrency.unbound(now == h.at)
+	}
+	// Where headers state the limits, the ramp is the better start.
+	if c := &t.concurrency; len(t.reported) > 0 && !c.queues || first && now == h.at {
+		c.window = 0
 	}
 	t.concurrency.stated = len(t.reported) > 0
-	t.concurrency.unbound(t.concurrency.stated && !t.concurrency.queues)
 	switch {
 	case status == http.StatusRequestEntityTooLarge:
 		t.refusedSizeLocked(size, false)
@@ -226,6 +229,9 @@ func (t *Throttle) endLocked(h *Hold) {
 	t.answerLocked(h, failed)
 	h.ended = true
 	t.flying = t.flying.minus(h.size())
+	if h.priority == Batch {
+		t.batchFlying--
+	}
 	for _, m := range t.reported {
 		m.add(m.tariff.deposit * h.size().in(m.unit).open)
 	}

@@ -61,7 +61,7 @@ func (m *meter) held(reserve float64, flying tally) (kept, extra float64) {
 		return min(kept, slidingShare*m.limit, share*m.limit+(sharers+2)*max(g.peak, g.call)), due
 	case m.refill.fixed:
 		left := float64(m.refill.end.Sub(m.at)) / float64(m.refill.window)
-		expected := min(g.demand, m.limit-kept) * min(left, 1)
+		expected := min(1.25*g.demand, m.limit-kept/2) * min(left, 1)
 		scatter := 2 * math.Sqrt(min(expected, kept)*g.peak)
 		// The reserve is gone a little before the end, which is known only roughly.
 		left = max(left-float64(2*m.refill.slack)/float64(m.refill.window), 0)

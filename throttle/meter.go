@@ -138,7 +138,7 @@ func (m *meter) vague() bool {
 	if r.stated > 0 {
 		return r.fixed && r.stated < shortWindow
 	}
-	return r.longest < shortWindow && (r.coarse || r.fixed) && m.unit != quota.OutputTokens
+	return r.longest < shortWindow && (r.rounded > 0 || r.fixed) && m.unit != quota.OutputTokens
 }
 
 // take charges a call.

@@ -17,7 +17,9 @@ const (
 	// refusal came, and hurries once it is well past. A horizon lasts for so many
 	// seconds, calls and pauses, so that both refusals and pauses stay rare.
 	minHorizon, maxHorizon      = 120.0, 360.0
-	horizonCalls, horizonPauses = 120, 8
+	horizonCalls, horizonPauses = 180, 8
+	// Where a refusal costs more than longPause seconds, the rate falls to wary times what got through.
+	longPause, wary = 2, 0.88
 	// A pacer that is searching for the rate doubles it in this many seconds.
 	searchDoubling = 5.0
 	// The pacer switches off at giveUp times its base rate, or forget after a refusal.
@@ -96,6 +98,9 @@ func (s *scale) refused() {
 	}
 }
 
+// deepest returns the depth that is assumed until a refusal shows less: a minute's worth.
+func deepest(rate float64) float64 { return max(60*rate, maxLoan) }
+
 // gain returns the rate relative to base.
 func (p *pacer) gain() float64 {
 	if p.searching {
@@ -116,7 +121,7 @@ func (p *pacer) advance(now timeline.Instant) float64 {
 		return 0
 	}
 	if now.Sub(p.deepened) >= depthTrust {
-		p.depth, p.deepened = 2*p.depth+1, now
+		p.depth, p.deepened = min(2*p.depth+1, deepest(p.base)), now
 	}
 	rate := gain * p.base
 	if now > p.at {
@@ -203,7 +208,7 @@ func (p *pacer) passedSome(h *Hold) bool {
 // start begins a search from a guess at the rate. sent is the number of the last call.
 func (p *pacer) start(now timeline.Instant, sent int64, rate, meanTokens float64) {
 	*p = pacer{
-		on: true, searching: true, base: max(rate, slowestPace), depth: max(60*rate, maxLoan), deepened: now, batch: p.batch, least: deepestCut,
+		on: true, searching: true, base: max(rate, slowestPace), depth: deepest(rate), deepened: now, batch: p.batch, least: deepestCut,
 		scale: scale{mean: meanTokens, usual: meanTokens, last: meanTokens, byTokens: 0.5, variance: 0.1},
 	}
 	p.restart(now, sent)
@@ -230,6 +235,9 @@ func (p *pacer) cut(now timeline.Instant, sent int64) {
 			p.least = min(p.least+cutStep*math.Pow(p.gain(), 2), lightestCut-0.02)
 		}
 		p.base = min(max(passed, p.least*rate), lightestCut*rate)
+		if p.pauses > longPause {
+			p.base = min(p.base, max(wary*passed, rate/4))
+		}
 		p.scale.refused()
 		p.searching = false
 	}

@@ -66,8 +66,10 @@ func (m *meter) learnRefill(h *Hold, header quota.Limit, next reading, between a
 	case !header.HasReset || next.remaining < 0:
 	case header.Reset > 0:
 		turned = r.learn(m.sighting(h, header))
+	case r.fixed && h.at > r.end.Add(2*r.slack-r.window) && m.at.Add(2*r.slack) < r.end:
+		r.steady = false // a window that is still open would not have been reset
 	case !m.guessed && next.remaining <= m.limit/2:
-		r.coarse = true // the window was over before the reply came
+		r.rounded = min(r.rounded+1, minMemory) // the window was over before the reply came
 	}
 	if turned && !resized {
 		// A reset that gave little back was not the end of a fixed window.
@@ -80,8 +82,8 @@ func (m *meter) learnRefill(h *Hold, header quota.Limit, next reading, between a
 		m.carried, m.scouting = m.limit-next.remaining, false
 	}
 	r.decide()
-	if m.binding && r.clueless() && !next.refused && !m.guessed && next.remaining+h.size().in(m.unit).firm >= m.limit {
-		r.quicken() // calls waited for a limit that was whole
+	if m.binding && r.clueless() && !next.refused && m.limit == 1 {
+		r.quicken() // what remains of a limit of 1 shows nothing, so only trying can
 	}
 	m.binding, m.scouting = false, m.scouting && r.fixed
 	return turned

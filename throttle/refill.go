@@ -51,7 +51,7 @@ type refill struct {
 	guess    time.Duration // the window while the headers give no clue
 	doubts   int           // while positive, resets do not tell when the limit is whole again
 	seen     bool
-	coarse   bool // resets are in whole seconds
+	rounded  int  // above 0 if most recent resets were in whole seconds
 	verified bool // a window that was well used has come back whole
 	steady   bool // the evidence is for a fixed window
 
@@ -105,7 +105,11 @@ func (r *refill) quicken() {
 func (r *refill) learn(s sighting) (turned bool) {
 	s.reset = min(s.reset, 400*24*time.Hour)
 	r.slack = rounding(s)
-	r.coarse = r.slack == time.Second
+	if r.slack == time.Second {
+		r.rounded = min(r.rounded+1, minMemory)
+	} else {
+		r.rounded = max(r.rounded-1, -minMemory)
+	}
 	r.longest = max(r.longest, s.reset)
 	early, late := s.sent.Add(s.reset), s.heard.Add(s.reset)
 
@@ -193,10 +197,11 @@ func (r *refill) decide() {
 	default:
 		middle := min((r.windows.lo+r.windows.hi)/2, 2*r.windows.lo)
 		r.window = cmp.Or(r.usualWindow(), duration(middle))
-		// Too long a window is never found out, since it draws no 429. Once much of the
-		// limit is in use, the shortest that fits is close.
-		if r.drained && (r.window != r.usualWindow() || float64(r.window) > 1.25*r.windows.lo) {
-			r.window = duration(r.windows.lo)
+		// Rounding weighs most on a short window, and too long a one is never found out,
+		// since it draws no 429. Once much of it is in use, the shortest that fits is close.
+		short := duration(r.windows.lo) + 2*jitter
+		if r.drained && r.window < time.Minute/2 && (r.window != r.usualWindow() || r.window > short+short/4) {
+			r.window = min(r.window, short)
 		}
 		r.window = max(r.window, time.Millisecond)
 	}

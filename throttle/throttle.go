@@ -25,10 +25,11 @@ type Throttle struct {
 	freeCacheReads bool
 	maxPause       time.Duration
 
-	sent       tally // every call so far; sent.calls numbers them
-	flying     tally // calls that have not ended
-	unanswered int   // those of them whose headers may still come
-	probe      int64 // the number of the probe in flight, or 0
+	sent        tally // every call so far; sent.calls numbers them
+	flying      tally // calls that have not ended
+	batchFlying int   // those of them that are batch calls
+	unanswered  int   // those of them whose headers may still come
+	probe       int64 // the number of the probe in flight, or 0
 
 	recent recent
 
@@ -47,7 +48,7 @@ type Throttle struct {
 
 // New returns a Throttle that knows nothing of its provider yet.
 func New(cfg Config) (*Throttle, error) {
-	t := &Throttle{clock: timeline.NewReader(cfg.Clock)}
+	t := &Throttle{clock: timeline.NewReader(cfg.Clock), concurrency: concurrency{calm: brisk}}
 	if err := t.Reconfigure(cfg); err != nil {
 		return nil, err
 	}
@@ -137,7 +138,8 @@ func (t *Throttle) checkLocked(now timeline.Instant, p Priority, size tally) (wa
 	if t.slots[p] > 0 && t.flying.calls >= int64(t.slots[p]) {
 		return Wait{Reason: Slots}, false
 	}
-	if p == Batch && t.learning && t.concurrency.full(t.flying.calls) {
+	// A guess must not let interactive calls shut batch work out altogether.
+	if p == Batch && t.learning && t.batchFlying > 0 && t.concurrency.full(t.flying.calls) {
 		return Wait{Reason: Slots}, false
 	}
 	if p == Batch && !t.bounded {
@@ -254,6 +256,7 @@ func (t *Throttle) takeLocked(now timeline.Instant, p Priority, size tally) {
 		m.take(p, size)
 	}
 	if p == Batch {
+		t.batchFlying++
 		t.ramp.take(now, size)
 	}
 }

@@ -2,6 +2,5 @@
 // wrote, and against servers that queue instead of refusing.
 //
 // The package holds the two workloads, which run through the transport. Its
-// tests run them in virtual time, and the command in real runs them against
-// nginx and llama.cpp.
+// tests run them in virtual time or, with -real, against nginx and llama.cpp.
 package limiters

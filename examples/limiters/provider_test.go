@@ -44,6 +44,7 @@ type provider struct {
 	limit  middleware
 	model  model
 	random *limiters.Random
+	late   float64 // the share of messages that take up to 200 ms longer
 }
 
 type (
@@ -54,7 +55,11 @@ type (
 func tokensOf(req *http.Request) int { return req.Context().Value(tokensKey{}).(int) }
 
 func (p provider) travel(ctx context.Context) bool {
-	return limiters.Sleep(ctx, p.random.Duration(10*time.Millisecond, 15*time.Millisecond))
+	delay := p.random.Duration(10*time.Millisecond, 15*time.Millisecond)
+	if p.late > 0 && p.random.Float() < p.late {
+		delay += p.random.Duration(0, 200*time.Millisecond)
+	}
+	return limiters.Sleep(ctx, delay)
 }
 
 func (p provider) RoundTrip(req *http.Request) (*http.Response, error) {

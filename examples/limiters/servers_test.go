@@ -54,6 +54,8 @@ func compare(got, typed limiters.Outcome) ratios {
 	return ratios{got.Median.Seconds() / typed.Median.Seconds(), got.P99.Seconds() / typed.P99.Seconds(), got.Took.Seconds() / typed.Took.Seconds(), got}
 }
 
+func (r ratios) met() bool { return r.median <= 1.6 && r.p99 <= 2.5 && r.took <= 1.1 && r.Lost == 0 }
+
 func (r ratios) String() string {
 	return fmt.Sprintf("median %6.2f×  p99 %6.2f×  import %.2f×  lost %4d  learned %3d", r.median, r.p99, r.took, r.Lost, r.Concurrency)
 }
@@ -63,15 +65,15 @@ func (s server) check(t *testing.T, seed uint64, prefix string) {
 		replicas := max(s.replicas, 1)
 		typed := s.run(t, seed, func(target *limiters.Target) { target.Config.MaxInFlight = (s.sequences + replicas - 1) / replicas })
 		got := compare(s.run(t, seed, func(*limiters.Target) {}), typed)
-		met := got.median <= 1.6 && got.p99 <= 2.5 && got.took <= 1.1 && got.Lost == 0
+		met := got.met()
 		if !*full {
 			assert.True(t, met, "got %v", got)
 			assert.Positive(t, got.Concurrency)
 			return
 		}
-		report(t, prefix+s.String(), got, met)
+		report(t, prefix+s.String(), got, met, prefix == "" || replicas == 1)
 		if prefix == "" && *baselines {
-			fmt.Printf("%-62s %v\n", "    plain backoff", compare(s.run(t, seed, func(target *limiters.Target) { target.Backoff = true }), typed))
+			reportBaseline(compare(s.run(t, seed, func(target *limiters.Target) { target.Backoff = true }), typed))
 		}
 	})
 }

@@ -173,6 +173,8 @@ func (r *Route) examineLocked(round *round, look *search, now timeline.Instant) 
 		r.queues[e.Priority].Park(ask.Tenant, c.Recheck)
 		r.resting = true
 		return step{}, false
+	case e.Priority == throttle.Interactive && c.Reason == Quota && c.Recheck > left:
+		c.taken = 0 // only a refund could start it in time, so it keeps nobody waiting
 	}
 	again = r.waitLocked(e, &c, look, now)
 	return step{finished: !again}, again
