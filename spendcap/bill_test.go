@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"math"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -66,6 +67,26 @@ func TestPartPaysItsRates(t *testing.T) {
 		require.NoError(t, err, name)
 		assert.Equal(t, c.cents*cent, record.Cost, name)
 		assert.Equal(t, c.estimated, record.Estimated, name)
+	}
+}
+
+func TestFourCountsCostTheSameInAnyFormOfBill(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	rate := func() spendcap.Money { return spendcap.Money(random.Int64N(3) * random.Int64N(1e10)) }
+	for range 300 {
+		price := spendcap.Price{
+			Input: rate(), CacheRead: rate(), CacheWrite: rate(), Output: rate(), FreeCacheRead: random.IntN(2) == 0,
+			Tiers: spendcap.Tiers{{Above: 1500, Input: rate(), CacheRead: rate(), Output: rate()}},
+		}
+		used := spendcap.Usage{Input: random.Int64N(1000), CacheRead: random.Int64N(1000), CacheWrite: random.Int64N(1000), Output: random.Int64N(1000)}
+		want, err := price.Cost(used)
+		require.NoError(t, err)
+		for _, counts := range [][]spendcap.Count{nil, {{Unit: spendcap.ReasoningTokens, N: 1}}} {
+			record, err := recordOf(t, spendcap.Prices{"m": price}, spendcap.Part{Usage: used, Counts: counts})
+			require.NoError(t, err)
+			require.Equal(t, want, record.Cost, "%+v %+v", price, used)
+			require.Nil(t, record.Items)
+		}
 	}
 }
 

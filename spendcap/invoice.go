@@ -125,6 +125,10 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 func (pr *pricer) addWork(p *Part, t *tariff, standIn bool, inv *invoice) bool {
 	_, hostRegion, _ := strings.Cut(p.Provider, "/")
 	on := terms{tier: p.ServiceTier, region: cmp.Or(p.Region, hostRegion), prompt: p.Usage.prompt()}
+	if t.plain && len(p.Counts) == 0 && on.tier == "" && on.region == "" && !inv.described && !pr.reserving {
+		inv.addPlain(p, t)
+		return true
+	}
 	measured, hasMeasure := t.measure(p, on)
 	byTokens := t.byTokens && p.Usage != Usage{}
 	switch {
@@ -148,6 +152,20 @@ func (pr *pricer) addWork(p *Part, t *tariff, standIn bool, inv *invoice) bool {
 	pr.addFees(p, t, on, inv)
 	inv.estimated = inv.estimated || p.Region != "" && !t.hasRegion(p.Region)
 	return true
+}
+
+// addPlain is the short way for a first part of four counts on the standard terms,
+// which is what most calls are.
+func (inv *invoice) addPlain(p *Part, t *tariff) {
+	r := t.price.rates(p.Usage)
+	inv.described, inv.pricedAs, inv.tier, inv.rates = true, t.name, "", r
+	inv.usage, inv.estimated = inv.usage.plus(p.Usage), inv.estimated || p.Estimated
+	counts := p.Usage.counts()
+	for i, rate := range [...]Money{r.Input, r.CacheRead, r.CacheWrite, r.Output} {
+		if counts[i] > 0 {
+			inv.add(Item{Unit: totals[i], Count: counts[i], Rate: rate, Per: million})
+		}
+	}
 }
 
 // measure returns the part's best measure that has a rate: a reported one if it can.

@@ -3,7 +3,6 @@ package transport
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -86,7 +85,7 @@ func (x *exchange) estimate() {
 
 // times multiplies counts, stopping at the most that a call may carry.
 func times(a, b int64) int64 {
-	return int64(math.Min(float64(a)*float64(b), wire.MaxTokens))
+	return int64(min(float64(a)*float64(b), wire.MaxTokens))
 }
 
 // reservation returns the money to hold, or nil if the call's tokens say it all.
