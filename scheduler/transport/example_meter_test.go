@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -24,7 +23,7 @@ func ExampleMeterEndpoint() {
 	}
 	s, err := scheduler.New(scheduler.Config{Prices: prices})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer s.Close(context.Background())
 
