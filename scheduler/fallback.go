@@ -21,6 +21,11 @@ func (j *job) targets() []Target {
 
 func (j *job) targetCount() int32 { return int32(len(j.targets())) }
 
+// namesRoute reports whether the call or its plan chose the job's route, rather than its model.
+func (j *job) namesRoute() bool {
+	return j.targets()[j.target].Route != "" || j.target == 0 && j.tenant.Plan().Route != ""
+}
+
 // steer points the job at the route for its next attempt.
 func (j *job) steer(ctx context.Context, pressed bool, now timeline.Instant) error {
 	c, err := j.chooseRoute(pressed, now)

@@ -240,6 +240,7 @@ func (j *job) giveUp(ctx context.Context, err error) error {
 		a.hold.Abandon(j.ctx, false)
 		a.seat.Cancel(now)
 	}
+	j.takeAbandoned().settleAside(false)
 	e, exit := endEvent(err), tenant.Ended
 	if e.Reason == ReasonExpired {
 		exit = tenant.Expired

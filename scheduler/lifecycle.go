@@ -281,6 +281,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	}
 	a, total := was.attempt, p.usage.Close(was.attempt.job.entry.Output)
 	v.blameStall(was)
+	v.pooled, v.foreign = a.seat.Route() != a.job.route, was.foreign
 	result := a.result(&v, &total, was, now)
 	hooks := a.deferHooks()
 	if was.state == permitOpen {
@@ -300,8 +301,8 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 
 	var cost spendcap.Money
 	a.endHold(was, now, func() { cost, err = a.hold.Settle(hooks, a.seat.Tokens(result.Usage), &result) })
-	if next.job == nil {
-		err = cmp.Or(a.job.settleAbandoned(hooks, v.err == nil || was.output), err)
+	if next.job == nil && was.state == permitOpen {
+		err = cmp.Or(a.job.takeAbandoned().settle(hooks, v.err == nil || was.output), err)
 	}
 	if err != nil || total.Err != nil {
 		err = p.noteError(errors.Join(total.Err, err))

@@ -74,7 +74,7 @@ type permitStatus struct {
 	attempt         *attempt // nil once the permit is over
 	state           permitState
 	kept            bool
-	sent, stream    bool // the transport has sent a request, and it is a stream
+	sent, foreign   bool // the transport has sent a request, and on a key that is not the route's
 	output, stalled bool
 	http            int16         // the provider's status, if known
 	lapsed          chan struct{} // made at the timeout, and closed once that has been charged
@@ -118,8 +118,8 @@ func (p *Permit) Observe(status int, h http.Header) {
 	var news route.News
 	p.mu.Lock()
 	success := http.StatusOK <= status && status < http.StatusMultipleChoices
-	answer.Quota, answer.Output = snapshot, success && !p.status.stream && p.noteOutputLocked(now)
-	if p.status.http = clampStatus(status); p.status.attempt != nil {
+	answer.Quota, answer.Output = snapshot, success && !p.status.sent && p.noteOutputLocked(now)
+	if p.status.http = clampStatus(status); p.status.attempt != nil && !p.status.foreign {
 		news = p.status.attempt.seat.Observe(answer, now)
 	}
 	p.mu.Unlock()
@@ -194,6 +194,7 @@ func (p *Permit) Cancel() {
 		p.tenant.EndLease(&a.lease)
 		a.turn.Cancel()
 		a.seat.Cancel(now)
+		a.job.takeAbandoned().settleAside(false)
 	}
 	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait, Last: true})
 	a.endHold(was, now, func() { a.hold.Cancel(hooks) })
@@ -271,6 +272,7 @@ func (l *lessee) Lapse(now timeline.Instant) {
 		v.class = ClassCancelled // a hang cannot be told from a call that is just too long
 	}
 	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true, Duration: p.ends.Sub(a.started)}, false, now)
+	j.takeAbandoned().settleAside(output)
 	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started), Last: true})
 	j.s.tenants.Detach(func() {
 		a.hold.Expire(hooks.throughout()) // a hook that ends the permit waits for lapsed

@@ -41,11 +41,11 @@ func (a *attempt) planRetry(v *verdict, now timeline.Instant) retry {
 		j.mu.Unlock()
 	}
 	curable := class.Retried() && !v.notHere
-	if a.isMembersFault(v) {
+	if v.isMembersFault() {
 		if j.hopFrom(a.seat.Route(), curable, now) {
 			return retry{job: j, hop: true, class: v.class}
 		}
-		curable = !v.stalled && slices.ContainsFunc(j.troubles().failed, func(f route.Failed) bool { return !f.ForGood })
+		curable = !v.stalled && slices.ContainsFunc(j.troubles().failed, func(f route.Failed) bool { return f.Trust != route.Distrusted })
 	}
 	// A job that moves to and fro between routes begins its count anew on each.
 	if int(j.permits-j.troubles().hops) >= j.s.cfg.Retry.Attempts*int(j.targetCount()) {
@@ -64,19 +64,25 @@ func (a *attempt) planRetry(v *verdict, now timeline.Instant) retry {
 
 // isMembersFault reports whether another member of the job's pool might do better. A
 // prompt that is too long for the model, rather than for a key's quota, is so on all.
-func (a *attempt) isMembersFault(v *verdict) bool {
+func (v *verdict) isMembersFault() bool {
 	status := v.reply().Status
-	return a.seat.Route() != a.job.route && v.kind().Moves() &&
+	return v.pooled && v.kind().Moves() &&
 		(v.class != ClassTooLarge || status == http.StatusTooManyRequests || status == http.StatusRequestEntityTooLarge)
 }
 
 // hopFrom notes a member's failure, and reports whether one that has not failed the job
 // can take it. Each member gets one such try, with no pause and beyond Retry.Attempts.
 func (j *job) hopFrom(member *route.Route, curable bool, now timeline.Instant) bool {
-	j.changeTrouble(func(t *trouble) {
-		t.failed = slices.DeleteFunc(slices.Clone(t.failed), func(f route.Failed) bool { return f.Route == member })
-		t.failed = append(t.failed, route.Failed{Route: member, ForGood: !curable})
-	})
+	before := j.troubles().failed
+	others := slices.DeleteFunc(slices.Clone(before), func(f route.Failed) bool { return f.Route == member })
+	trust := route.Doubted
+	switch {
+	case !curable:
+		trust = route.Distrusted
+	case len(others) < len(before) || int(j.attempts) >= j.s.cfg.Retry.Attempts:
+		trust = route.Shunned
+	}
+	j.changeTrouble(func(t *trouble) { t.failed = slices.Concat(others, []route.Failed{{Route: member, Trust: trust}}) })
 	left := j.left(now)
 	p := new(j.ask()).Prospect(now)
 	if !p.Fresh || p.Repels(left) || left <= 0 && !p.Ready || j.troubles().hops >= route.MaxMembers {

@@ -71,9 +71,11 @@ func (w *watcher) Output() {
 	}
 }
 
-func (w *watcher) Sending(stream bool) {
+func (w *watcher) Sending(stream, ownKey bool) {
 	w.mu.Lock()
-	w.status.sent, w.status.stream = true, stream
+	if w.status.sent = true; ownKey && w.status.attempt != nil && !w.status.attempt.job.namesRoute() {
+		w.status.foreign = true
+	}
 	w.mu.Unlock()
 	w.Waiting(stream)
 }
@@ -129,9 +131,15 @@ func (a *attempt) abandon(ctx context.Context, result *spendcap.Result) {
 	a.job.changeTrouble(func(t *trouble) { t.abandoned = &abandoned{a, *result} })
 }
 
-// settleAbandoned follows the job's last attempt.
-func (j *job) settleAbandoned(ctx context.Context, answered bool) error {
-	a := j.troubles().abandoned
+// takeAbandoned follows the job's last attempt, and returns nil if none was abandoned.
+func (j *job) takeAbandoned() (a *abandoned) {
+	if j.troubles().abandoned != nil {
+		j.changeTrouble(func(t *trouble) { a, t.abandoned = t.abandoned, nil })
+	}
+	return a
+}
+
+func (a *abandoned) settle(ctx context.Context, answered bool) error {
 	if a == nil {
 		return nil
 	}
@@ -141,4 +149,16 @@ func (j *job) settleAbandoned(ctx context.Context, answered bool) error {
 	cost, err := a.hold.Settle(ctx, a.seat.Tokens(a.result.Usage), &a.result)
 	a.emitFinished(ctx, &a.result, cost, 0, &verdict{err: ErrStalled, class: ClassOutage}, false)
 	return err
+}
+
+// settleAside is settle for a goroutine that must wait for neither a store nor a hook.
+func (a *abandoned) settleAside(answered bool) {
+	if a == nil {
+		return
+	}
+	j, hooks := a.job, &deferredHooks{Context: a.parent}
+	j.s.tenants.Detach(func() {
+		_ = a.settle(hooks, answered) // a store's failure is reported through OnEvent
+		j.s.tasks.Post(j.tenant.Name(), hooks.run)
+	})
 }

@@ -23,6 +23,8 @@ type verdict struct {
 	final    bool // it must neither be retried nor move
 	notHere  bool // it may only move
 	timedOut bool
+	pooled   bool // other members could have had the call
+	foreign  bool // it was sent on a tenant's own key, so it says nothing of the route
 	stalled  bool // it was given up with no output
 }
 
@@ -53,6 +55,8 @@ func (p *Permit) judge(err error) verdict {
 		v.failure, v.class = observed, p.s.Classify(fmt.Errorf("%w: %w", observed, err))
 	case p.parent.Err() != nil:
 		v.class = ClassCancelled // whatever error the cancellation caused
+	case p.currentStatus().accepted() || p.usage.Total().Used:
+		v.class = p.s.Classify(failure.AfterAnswer{Err: err})
 	default:
 		v.failure, v.class = p.failureIn(err), p.s.Classify(err)
 	}
@@ -92,13 +96,17 @@ func (v *verdict) reply() failure.Reply {
 	return failure.Reply(*v.failure)
 }
 
-func (v *verdict) kind() failure.Class { return v.reply().Refine(failure.Class(v.class)) }
+func (v *verdict) kind() failure.Class { return v.reply().Refine(failure.Class(v.class), v.pooled) }
 
 func (v *verdict) blame() failure.Blame {
-	if v.err == nil {
-		return failure.Success
+	blame := failure.Success
+	if v.err != nil {
+		blame = v.kind().Blame(v.reply().Status)
 	}
-	return v.kind().Blame(v.reply().Status)
+	if v.foreign && (blame == failure.Provider || blame == failure.Account) {
+		return failure.Nobody
+	}
+	return blame
 }
 
 // observeFailure tells the route what an error says and Observe did not.
@@ -110,7 +118,9 @@ func (a *attempt) observeFailure(ctx context.Context, v *verdict, status *permit
 	if status.http == 0 && (v.class == ClassRateLimit || reply.Status >= http.StatusBadRequest) {
 		status.http = clampStatus(reply.Status)
 	}
-	a.job.s.announce(ctx, a.seat.ObserveFailure(failure.Class(v.class), reply, now))
+	if !v.foreign {
+		a.job.s.announce(ctx, a.seat.ObserveFailure(failure.Class(v.class), reply, now))
+	}
 }
 
 // result decides what an attempt is charged.

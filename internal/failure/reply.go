@@ -53,9 +53,10 @@ func (f Reply) Class() Class {
 }
 
 // Refine tells a missing model from other bad requests, given the class that users see.
-func (f Reply) Refine(class Class) Class {
+// In a pool, so may be any status that does not clearly blame the request.
+func (f Reply) Refine(class Class, pooled bool) Class {
 	code := strings.ToLower(f.Code)
-	if class == Caller && (code == "model_not_found" || code == "deploymentnotfound" ||
+	if class == Caller && (code == "model_not_found" || code == "deploymentnotfound" || pooled && class.Blame(f.Status) == Unclear ||
 		f.Status == http.StatusNotFound && strings.Contains(strings.ToLower(f.Message), "model")) {
 		return NoModel
 	}

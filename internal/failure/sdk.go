@@ -3,6 +3,7 @@ package failure
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -27,9 +28,19 @@ var (
 	retryDelay = regexp.MustCompile(`retryDelay:(\d{1,6})`)
 )
 
+// AfterAnswer marks an error that came after the provider's success. Whatever status it
+// holds is some other service's.
+type AfterAnswer struct{ Err error }
+
+func (e AfterAnswer) Error() string { return e.Err.Error() }
+func (e AfterAnswer) Unwrap() error { return e.Err }
+
 // InError returns the provider's refusal that an SDK's error describes, with the
 // reply's headers if it has them.
 func InError(err error) (reply Reply, header http.Header, found bool) {
+	if _, answered := errors.AsType[AfterAnswer](err); answered {
+		return reply, nil, false
+	}
 	var errorType string
 	chain := []error{err}
 	for i := 0; i < len(chain) && i < maxWrapped; i++ {
@@ -80,7 +91,7 @@ func describe(err error) (reply Reply, errorType string, header http.Header) {
 		return reply, "", nil
 	}
 	for _, name := range [...]string{"StatusCode", "HTTPStatusCode", "Code"} {
-		if f := field(v, name); f.CanInt() && isRefusal(f.Int()) {
+		if f := field(v, name); f.CanInt() && isRefusal(f.Int()) && (name != "Code" || field(v, "Details").IsValid()) {
 			reply.Status = int(f.Int())
 			break
 		}

@@ -6,10 +6,10 @@ import "context"
 
 // Watch follows the requests of one permit.
 type Watch interface {
-	// Sending says that a request is going out. Only a stream can stall, and only
-	// Output then counts as its output.
-	Sending(stream bool)
-	// Output says that a stream has shown some.
+	// Sending says that a request is going out, perhaps on a tenant's own key. Only a
+	// stream can stall.
+	Sending(stream, ownKey bool)
+	// Output says that the reply has shown some. Its status alone no longer counts.
 	Output()
 	// Waiting says whether anybody is waiting for the provider. A stream does not
 	// stall while its reader is away.

@@ -26,7 +26,7 @@ const (
 
 // evidence is what recent failures say about one member.
 type evidence struct {
-	runs      map[failure.Class]*run // since the last success
+	runs      map[likeness]*run // since the last success
 	longWaits run
 	suspects  map[string]*suspect
 	// lone is a suspect that was barred with nobody succeeding. For all that is
@@ -35,6 +35,12 @@ type evidence struct {
 	succeededAt timeline.Instant
 	// openedAt is the last seat given before the breaker opened. Those up to it are late.
 	openedAt uint64
+}
+
+// likeness is what makes failures alike.
+type likeness struct {
+	class       failure.Class
+	afterOutput bool
 }
 
 // run is a series of like failures.
@@ -167,7 +173,7 @@ func (m *member) judge(seat *Seat, end *Ending, now timeline.Instant) failure.Bl
 			m.convict(seat, end, now)
 		}
 	case failure.Unclear:
-		if _, witnessed := m.witness(seat.tenant, end.Class, now); !witnessed {
+		if _, witnessed := m.witness(seat, end.Class, now); !witnessed {
 			return failure.Tenant
 		}
 	case failure.Nobody, failure.Tenant:
@@ -176,16 +182,23 @@ func (m *member) judge(seat *Seat, end *Ending, now timeline.Instant) failure.Bl
 }
 
 // witness adds a failure to its run, and returns the run's length.
-func (m *member) witness(tenant string, class failure.Class, now timeline.Instant) (inRun int, witnessed bool) {
-	e := &m.evidence
+func (m *member) witness(seat *Seat, class failure.Class, now timeline.Instant) (inRun int, witnessed bool) {
+	e, like := &m.evidence, likeness{class, seat.output}
 	if e.runs == nil {
-		e.runs = make(map[failure.Class]*run)
+		e.runs = make(map[likeness]*run)
 	}
-	if e.runs[class] == nil {
-		e.runs[class] = new(run)
+	if e.runs[like] == nil {
+		e.runs[like] = new(run)
 	}
-	witnessed = e.runs[class].add(tenant, now, now.Add(m.rules().OpenFor).Add(witnessMemory))
-	return e.runs[class].count, witnessed
+	witnessed = e.runs[like].add(seat.tenant, now, now.Add(m.rules().OpenFor).Add(witnessMemory))
+	return e.runs[like].count, witnessed
+}
+
+// serves notes a call's first output, which ends the runs of calls that got none.
+func (e *evidence) serves(now timeline.Instant) {
+	if e.succeededAt = now; len(e.runs) > 0 {
+		maps.DeleteFunc(e.runs, func(like likeness, _ *run) bool { return !like.afterOutput })
+	}
 }
 
 // vouch clears what a call that has been served disproves.
@@ -229,7 +242,7 @@ func (m *member) convict(seat *Seat, end *Ending, now timeline.Instant) {
 	inRun, witnessed := 0, false
 	// A timeout says nothing of the member if it was short, or others were served meanwhile.
 	if !end.TimedOut || e.succeededAt <= seat.given && end.Duration >= max(m.silence.slow, leastPatience) {
-		inRun, witnessed = m.witness(seat.tenant, end.Class, now)
+		inRun, witnessed = m.witness(seat, end.Class, now)
 	}
 	s := m.suspect(seat.tenant, now)
 	if seat.number <= s.barredAt {
@@ -260,17 +273,18 @@ func (m *member) convict(seat *Seat, end *Ending, now timeline.Instant) {
 // keepsToItself takes a 429's wait on the call's tenant or tier, and reports false
 // if it is everyone's instead.
 func (m *member) keepsToItself(seat *Seat, wait time.Duration, tierOnly bool, now timeline.Instant) bool {
-	if wait > sharedWait && !m.evidence.longWaits.add(seat.tenant, now, now.Add(wait)) {
+	until := now.Add(min(max(wait, retryHint), maxPause))
+	switch {
+	case tierOnly || seat.tier == Fast:
+		m.tierPaused[seat.tier] = max(m.tierPaused[seat.tier], until)
+	case wait > sharedWait && !m.evidence.longWaits.add(seat.tenant, now, until):
 		s := m.suspect(seat.tenant, now)
-		m.bar(s, Paused, now.Add(min(wait, maxPause)))
+		m.bar(s, Paused, until)
 		m.evidence.lone = s
 		s.waitEnds, m.news = now.Add(wait), News{Route: m.route, Tenant: seat.tenant, PausedFor: wait}
-		return true
-	}
-	if !tierOnly && seat.tier != Fast {
+	default:
 		return false
 	}
-	m.tierPaused[seat.tier] = max(m.tierPaused[seat.tier], now.Add(min(max(wait, retryHint), maxPause)))
 	return true
 }
 

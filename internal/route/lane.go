@@ -24,6 +24,7 @@ type need struct {
 	route    *Route
 	stateful bool
 	tier     Tier
+	barred   string // a tenant that is kept off the member, and would hold up the others
 }
 
 // joinSideLocked returns the side lane for a call, or nil if it needs none.
@@ -31,7 +32,21 @@ func (r *Route) joinSideLocked(a *Ask, workers Workers) *sideLane {
 	if a.Route == r && a.Tier == Standard && (!a.Stateful || len(r.members) == 1) {
 		return nil
 	}
-	n := need{a.Priority, workers, a.Route, a.Stateful, a.Tier}
+	return r.joinLocked(need{priority: a.Priority, workers: workers, route: a.Route, stateful: a.Stateful, tier: a.Tier})
+}
+
+// setApartLocked moves an entry from its side lane to one for its tenant alone.
+func (r *Route) setApartLocked(e *Entry, ask *Ask) {
+	n, queue := e.lists.side.need, r.queues[e.Priority]
+	n.barred = ask.Tenant
+	queue.Remove(e.ticket)
+	r.leaveSideLocked(e.lists.side)
+	e.lists.side, r.weight = r.joinLocked(n), e.Waiter.Tenant().Weight()
+	job := fairqueue.Job[*Entry]{Tenant: ask.Tenant, User: ask.User, Tokens: e.Tokens(), Lane: e.lists.side.id, Value: e}
+	e.ticket, _ = queue.Requeue(e.ticket, job) // it was valid before
+}
+
+func (r *Route) joinLocked(n need) *sideLane {
 	i := slices.IndexFunc(r.sides, func(s *sideLane) bool { return s.need == n })
 	if i < 0 {
 		// Workers' lanes are numbered from the other end.

@@ -97,7 +97,7 @@ func (m *member) obstacleTo(a *Ask, now timeline.Instant) Obstacle {
 	if left := m.tierPaused[a.Tier].Sub(now); a.Tier != Standard && left > 0 {
 		return Obstacle{Reason: Paused, Recheck: left, atLeast: left, binds: theCall}
 	}
-	o := Obstacle{Recheck: wait.For, atLeast: wait.AtLeast, Silent: m.silence.repels(a.Tenant, m.patience(), now)}
+	o := Obstacle{Recheck: wait.For, atLeast: wait.AtLeast, Silent: m.repels(a.Tenant, now)}
 	switch wait.Reason {
 	case throttle.None:
 	case throttle.Slots:

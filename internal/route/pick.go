@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"hash/fnv"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/timeline"
@@ -141,25 +140,28 @@ type choice struct {
 	taken memberSet
 }
 
-// How much a member is trusted with one call.
+// Trust is how readily a member is given a call.
+type Trust uint8
+
+// The degrees of trust.
 const (
-	trusted = iota
-	doubted // it has failed this call
-	silent
-	distrusted // it has failed this call in a way that a retry does not cure
+	trusted    Trust = iota
+	Doubted          // it has failed the call once, and gets it again if no other has room
+	Shunned          // it gets it again only if no other will have room soon
+	silent           // it gets it only if no other can start it in time
+	Distrusted       // a retry cannot help
 )
 
-func (a *Ask) trustIn(m *member, o *Obstacle) int {
-	i := slices.IndexFunc(a.Failed, func(f Failed) bool { return f.Route == m.route })
-	switch {
-	case i >= 0 && a.Failed[i].ForGood:
-		return distrusted
-	case o.Silent:
-		return silent
-	case i >= 0:
-		return doubted
+func (a *Ask) trustIn(m *member, o *Obstacle) (trust Trust) {
+	if o.Silent {
+		trust = silent
 	}
-	return trusted
+	for _, f := range a.Failed {
+		if f.Route == m.route {
+			trust = max(trust, f.Trust)
+		}
+	}
+	return trust
 }
 
 // eligibleLocked returns the members that a call may use, which is none if it is in
@@ -186,21 +188,24 @@ func (r *Route) pickLocked(a *Ask, promised memberSet, now timeline.Instant) (be
 	if len(members) == 1 {
 		return members[0].offer(a, promised, now)
 	}
-	var byTrust [distrusted + 1]choice
+	var byTrust [Distrusted + 1]choice
 	s := r.scaleLocked()
 	for _, m := range members {
 		c := m.offer(a, promised, now)
 		byTrust[a.trustIn(m, &c.Obstacle)].merge(c, a, s)
 	}
 	left := a.Deadline.Sub(now)
-	if best = byTrust[trusted]; best.member == nil || best.Repels(min(left, retryHint)) {
-		best.merge(byTrust[doubted], a, s)
+	if best = byTrust[trusted]; best.member == nil || best.Reason != None {
+		best.merge(byTrust[Doubted], a, s)
+	}
+	if best.member == nil || best.Repels(min(left, retryHint)) {
+		best.merge(byTrust[Shunned], a, s)
 	}
 	if best.member == nil || best.Repels(left) {
 		best.merge(byTrust[silent], a, s)
 	}
 	if best.member == nil {
-		best = byTrust[distrusted]
+		best = byTrust[Distrusted]
 	}
 	return best
 }

@@ -62,10 +62,10 @@ type Ask struct {
 	Failed []Failed
 }
 
-// Failed is a member that has failed a call. ForGood says that a retry will not help.
+// Failed is a member that has failed a call.
 type Failed struct {
-	Route   *Route
-	ForGood bool
+	Route *Route
+	Trust Trust
 }
 
 // Tokens returns the call's estimate.
@@ -110,6 +110,7 @@ type Route struct {
 	alarm      timer.Alarm
 	alarmAt    timeline.Instant
 	blockedBy  Reason           // what stops the entry at the head
+	promised   memberSet        // the members that the stuck entries are waiting for
 	batchMoved timeline.Instant // when a batch job last started, or found none waiting
 }
 
@@ -197,9 +198,12 @@ func (a *Ask) Prospect(now timeline.Instant) Prospect {
 		return Prospect{Ready: true}
 	}
 	c := r.pickLocked(a, 0, now)
-	ahead := r.queued[throttle.Interactive] > 0 || a.Priority == throttle.Batch && r.queued[throttle.Batch] > 0
+	free := c.Obstacle
+	if r.queued[throttle.Interactive] > 0 || a.Priority == throttle.Batch && r.queued[throttle.Batch] > 0 {
+		free = r.pickLocked(a, r.promised, now).Obstacle
+	}
 	return Prospect{
-		Obstacle: c.Obstacle, Ready: c.Reason == None && !c.Silent && (!ahead || r.blockedBy == None),
+		Obstacle: c.Obstacle, Ready: free.Reason == None && !free.Silent,
 		Fresh: !slices.ContainsFunc(a.Failed, func(f Failed) bool { return f.Route == c.member.route }),
 	}
 }

@@ -39,7 +39,7 @@ type Seat struct {
 	batch, held    bool
 	probe          bool // of its tenant's bar
 	answered       bool // a status has come
-	heard          bool // output or a refusal has
+	heard, output  bool // output or a refusal has, and which
 	freeCacheReads bool
 }
 
@@ -62,7 +62,7 @@ func (r *Route) occupyLocked(m *member, a *Ask, seat *Seat, checked bool, now ti
 		return false
 	}
 	m.seats++
-	m.silence.begin(a.Tenant, now)
+	m.silence.begin(m.seats, a.Tenant, now)
 	r.spreadLocked(m)
 	seat.queue, seat.member, seat.model, seat.tenant, seat.number, seat.given = r, m, m.model, a.Tenant, m.seats, now
 	seat.tier, seat.held, seat.probe, seat.freeCacheReads = a.Tier, true, troubled && m.beginProbe(a.Tenant, now), m.freeCacheReads
@@ -163,6 +163,8 @@ func (s *Seat) Output(now timeline.Instant) News {
 }
 
 func (s *Seat) outputLocked(now timeline.Instant) {
+	s.output = true
+	s.member.evidence.serves(now)
 	if s.member.hear(s, true, now); s.isProbe() {
 		s.member.vouch(s)
 		s.member.endProbe(s, now)

@@ -127,7 +127,7 @@ func (r *Route) stepLocked(round *round, now timeline.Instant) step {
 		passed.queue.Unpark(passed.tenant)
 	}
 	if s.finished {
-		r.blockedBy = look.blockedBy
+		r.blockedBy, r.promised = look.blockedBy, look.promised
 		return r.finishLocked(round, look.next, now)
 	}
 	return s
@@ -169,12 +169,17 @@ func (r *Route) examineLocked(round *round, look *search, now timeline.Instant) 
 		return step{Decision: Decision{Entry: e, Obstacle: c.Obstacle}}, false
 	case !inOrder:
 		return step{}, false
-	case c.binds == theTenant:
+	case c.binds != theTenant:
+		if e.Priority == throttle.Interactive && c.Reason == Quota && c.Recheck > left {
+			c.taken = 0 // only a refund could start it in time, so it keeps nobody waiting
+		}
+	case e.lists == nil || e.lists.side == nil:
 		r.queues[e.Priority].Park(ask.Tenant, c.Recheck)
 		r.resting = true
 		return step{}, false
-	case e.Priority == throttle.Interactive && c.Reason == Quota && c.Recheck > left:
-		c.taken = 0 // only a refund could start it in time, so it keeps nobody waiting
+	case e.lists.side.barred == "":
+		r.setApartLocked(e, &ask) // its tenant's other calls may have somewhere to go
+		return step{}, false
 	}
 	again = r.waitLocked(e, &c, look, now)
 	return step{finished: !again}, again

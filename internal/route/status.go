@@ -57,10 +57,8 @@ func (s *Status) include(name string, member Status) {
 }
 
 func (m *member) status(now timeline.Instant) Status {
-	status := Status{
-		Quota: m.throttle.Status(), Breaker: m.breaker.Status(), OutOfCredit: m.outOfCredit,
-		Silent: m.silence.repels(m.silence.tenant, m.patience(), now), HeldBack: m.evidence.barred(now),
-	}
+	status := Status{Quota: m.throttle.Status(), Breaker: m.breaker.Status(), OutOfCredit: m.outOfCredit, HeldBack: m.evidence.barred(now)}
+	_, status.Silent, _ = m.overdue(now)
 	switch lone := m.evidence.lone; {
 	case lone == nil:
 	case lone.barredBy == Paused:

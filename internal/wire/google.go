@@ -29,6 +29,7 @@ var google = api{
 		{"parameters.durationSeconds", readSeconds},
 		{"serviceTier", askTier},
 		{"agent", readAgent},
+		{"tools.fileSearch.fileSearchStoreNames tools.file_search.file_search_store_names", usesState},
 		{"cachedContent cached_content previous_interaction_id", usesStored},
 		{"tools.googleSearch tools.google_search tools.googleSearchRetrieval tools.google_search_retrieval tools.enterpriseWebSearch", usesSearch},
 		{`tools.urlContext tools.url_context tools.codeExecution tools.code_execution tools.fileSearch tools.file_search

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/binary"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -23,6 +24,7 @@ const keptLine = 4 << 10
 // A Pulse tells a stream's output from the rest. The zero value is ready.
 type Pulse struct {
 	line    []byte
+	notice  bool // the current event is named as an announcement
 	foreign bool // the stream is not server-sent events
 }
 
@@ -39,18 +41,39 @@ func (p *Pulse) Write(data []byte) (beat Beat) {
 		if p.foreign = !mayBeField(line); p.foreign || end < 0 {
 			break
 		}
-		if event, ok := bytes.CutPrefix(line, []byte("data:")); ok && beat == Quiet {
-			beat = beatOf(bytes.TrimSpace(event))
+		if name, ok := bytes.CutPrefix(line, []byte("event:")); ok {
+			p.notice = slices.Contains(announcements, string(bytes.TrimSpace(name)))
+		} else if event, ok := bytes.CutPrefix(line, []byte("data:")); ok {
+			if !p.notice && beat == Quiet {
+				beat = beatOf(bytes.TrimSpace(event))
+			}
+			p.notice = false
 		}
 		p.line, data = p.line[:0], data[end+1:]
 	}
-	if !p.foreign || beat != Quiet || len(bytes.TrimSpace(data)) == 0 {
+	if !p.foreign || beat != Quiet {
 		return beat
+	}
+	if data = skipAmazonStart(data); len(bytes.TrimSpace(data)) == 0 {
+		return Quiet
 	}
 	if start := data[:min(len(data), 128)]; bytes.Contains(start, []byte(`"error"`)) || bytes.Contains(start, []byte(":exception-type")) {
 		return Failed
 	}
 	return Output
+}
+
+// skipAmazonStart passes over the frame that announces a reply in Amazon's event stream:
+// Converse's, or Anthropic's message_start in base64. One that comes in pieces counts as output.
+func skipAmazonStart(data []byte) []byte {
+	if len(data) < preludeSize || int64(binary.BigEndian.Uint32(data)) > int64(len(data)) {
+		return data
+	}
+	frame := data[:binary.BigEndian.Uint32(data)]
+	if bytes.Contains(frame, []byte("\x0cmessageStart")) || bytes.Contains(frame, []byte(`"bytes":"eyJ0eXBlIjoibWVzc2FnZV9zdGFydC`)) {
+		return data[len(frame):]
+	}
+	return data
 }
 
 func mayBeField(line []byte) bool {

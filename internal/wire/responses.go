@@ -21,6 +21,7 @@ var responses = api{
 		{"background", func(r *Request, v value) { r.Background = r.Background || v.is("true") }},
 		{"max_output_tokens", readLimit},
 		{"previous_response_id conversation prompt.id", usesStored},
+		{"input.type", func(r *Request, v value) { r.Stateful = r.Stateful || v.is("item_reference") }},
 		{"max_tool_calls", readMaxSearches},
 		{"tools.type", readToolType},
 		{"tools.model", usesModel},

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/llmsched/llmsched/internal/progress"
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/scheduler"
 )
@@ -16,12 +18,13 @@ import (
 // A meteredBody passes a reply's body on, reads its usage on the way, and
 // settles the call when the body ends, is closed or loses its context.
 type meteredBody struct {
-	ctx      context.Context
-	source   io.ReadCloser
-	exchange *exchange
-	bill     account
-	status   int
-	refused  *scheduler.Failure // set if the reply is an error
+	ctx          context.Context
+	source       io.ReadCloser
+	exchange     *exchange
+	bill         account
+	status       int
+	refused      *scheduler.Failure // set if the reply is an error
+	awaitsOutput bool               // only Read uses it
 
 	closeOnce sync.Once
 	closeErr  error
@@ -41,6 +44,7 @@ type meteredBody struct {
 func (x *exchange) meter(ctx context.Context, resp *http.Response, bill account, refused *scheduler.Failure) io.ReadCloser {
 	b := &meteredBody{ctx: ctx, source: resp.Body, exchange: x, bill: bill, status: resp.StatusCode, refused: refused}
 	b.reply = x.newReply(resp.Header)
+	b.awaitsOutput = refused == nil && !x.request.Stream && !x.endpoint.Stream
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.unwatch = context.AfterFunc(ctx, b.abandon)
@@ -55,6 +59,10 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		return 0, why
 	}
 	n, err := b.source.Read(p)
+	if b.awaitsOutput && len(bytes.TrimSpace(p[:n])) > 0 { // blanks keep a plain reply's connection alive
+		b.awaitsOutput = false
+		progress.From(b.ctx).Output()
+	}
 	b.mu.Lock()
 	if b.ended == nil && n > 0 {
 		b.reply.Write(p[:n])

@@ -28,9 +28,9 @@ func isSigned(req *http.Request) bool {
 	return strings.HasPrefix(req.Header.Get("Authorization"), "AWS4-")
 }
 
-// waitedWith returns how long the credentials that out carries have waited here.
-func (x *exchange) waitedWith(out *http.Request) time.Duration {
-	if own := x.req.Header.Get("Authorization"); x.shadow || own == "" || own != out.Header.Get("Authorization") {
+// credentialsWaited returns how long those of the current attempt have waited here.
+func (x *exchange) credentialsWaited() time.Duration {
+	if !x.ownCredentials || x.req.Header.Get("Authorization") == "" {
 		return 0
 	}
 	return x.transport.scheduler.Clock().Since(x.arrived)
@@ -41,13 +41,13 @@ func staleAfter(waited time.Duration) error {
 }
 
 // wentStale reports whether a refusal is that of a token which has expired in the queue.
-func (x *exchange) wentStale(out *http.Request, status int, said string) bool {
-	if status != http.StatusUnauthorized && status != http.StatusForbidden || x.waitedWith(out) < tokenMargin {
+func (x *exchange) wentStale(status int, said string) bool {
+	if status != http.StatusUnauthorized && status != http.StatusForbidden || x.credentialsWaited() < tokenMargin {
 		return false
 	}
-	token := strings.TrimPrefix(out.Header.Get("Authorization"), "Bearer ")
+	said, token := strings.ToLower(said), strings.TrimPrefix(x.req.Header.Get("Authorization"), "Bearer ")
 	shortLived := strings.HasPrefix(token, "ya29.") || strings.HasPrefix(token, "eyJ") // Google's, and a JWT
-	return shortLived && status == http.StatusUnauthorized || strings.Contains(strings.ToLower(said), "expired")
+	return shortLived && status == http.StatusUnauthorized || strings.Contains(said, "expired") && !strings.Contains(said, "key")
 }
 
 // OwnKeys is for calls made with tenants' own keys. Each host and key gets routes of its

@@ -23,12 +23,13 @@ var (
 
 // An exchange is one request on its way through its attempts.
 type exchange struct {
-	transport *Transport
-	req       *http.Request // the caller's, never changed
-	endpoint  wire.Endpoint
-	shadow    bool
-	arrived   time.Time
-	keyRoutes string // how its routes' names begin, if it has a tenant's own key
+	transport      *Transport
+	req            *http.Request // the caller's, never changed
+	endpoint       wire.Endpoint
+	shadow         bool
+	ownCredentials bool // the current attempt carries the request's, not an Endpoint's
+	arrived        time.Time
+	keyRoutes      string // how its routes' names begin, if it has a tenant's own key
 
 	unsent  io.ReadCloser // the caller's body, until it is closed or passed on
 	body    []byte        // nil unless the body is held in memory
@@ -143,7 +144,7 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 		shared.progress(x.unanswered())
 	}
 	watch, stream := progress.From(ctx), x.request.Stream || x.endpoint.Stream
-	watch.Sending(stream)
+	watch.Sending(stream, x.keyRoutes != "")
 	resp, err := via.RoundTrip(out)
 	if err != nil {
 		x.err = sendError(ctx, err)
@@ -167,11 +168,12 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 	resp.Request, x.resp = x.req, resp
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		watch.Waiting(false)
-		return x.readRefusal(ctx, out, permit, bill)
+		return x.readRefusal(ctx, permit, bill)
 	}
 	permit.Observe(resp.StatusCode, resp.Header)
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		// The body is now the connection, and must keep its Write method.
+		watch.Output()
 		_ = bill.settle(x.unanswered(), nil) // the scheduler reports a store's failure
 		return true
 	}
@@ -218,10 +220,11 @@ func (x *exchange) outgoing(ctx context.Context, permit *scheduler.Permit) (*htt
 	if to == nil && model != "" && x.endpoint.Model != "" {
 		to = &destination{}
 	}
+	x.ownCredentials = to == nil || !to.isForeign(out.URL)
 	if to != nil {
 		to.redirect(out, x.endpoint, model)
 	}
-	if waited := x.waitedWith(out); waited > signatureLife && isSigned(out) {
+	if waited := x.credentialsWaited(); waited > signatureLife && isSigned(out) {
 		return nil, nil, staleAfter(waited)
 	}
 	body, err := x.editedBody(out, model)

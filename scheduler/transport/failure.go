@@ -20,18 +20,24 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// maxErrorBody is how much of an error reply is held while it may be retried.
-const maxErrorBody = 1 << 20
+// These bound the reading of an error reply, which is held while it may be retried.
+const (
+	maxErrorBody  = 1 << 20
+	errorBodyTime = 5 * time.Second
+)
 
 // readRefusal deals with a reply that is not a success, and reports whether it
 // may not be retried. The caller may get the reply, so its body is kept.
-func (x *exchange) readRefusal(ctx context.Context, out *http.Request, permit *scheduler.Permit, bill account) (final bool) {
+func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bill account) (final bool) {
 	resp := x.resp
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody+1))
+	source := resp.Body
+	impatience := x.transport.scheduler.Clock().AfterFunc(errorBodyTime, func() { _ = source.Close() }) // the status must do
+	data, err := io.ReadAll(io.LimitReader(source, maxErrorBody+1))
+	impatience.Stop()
 	said := wire.ParseError(resp.Header, data)
-	if x.wentStale(out, resp.StatusCode, said.Code+said.Message) {
+	if x.wentStale(resp.StatusCode, said.Code+said.Message) {
 		_ = resp.Body.Close() // the error says more
-		x.resp, x.err = nil, staleAfter(x.waitedWith(out))
+		x.resp, x.err = nil, staleAfter(x.credentialsWaited())
 		bill.unsent()
 		return true
 	}

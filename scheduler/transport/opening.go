@@ -125,12 +125,17 @@ func (o *opening) await(ctx context.Context, s *scheduler.Scheduler) wire.Beat {
 func (x *exchange) failsAtStart(ctx context.Context, body *watchedBody, permit *scheduler.Permit, bill account) bool {
 	resp, o := x.resp, &opening{body: body, pieces: make(chan piece, 1)}
 	resp.Body = o
-	if o.await(ctx, x.transport.scheduler) == wire.Output {
+	beat := o.await(ctx, x.transport.scheduler)
+	if beat == wire.Output {
 		return false
 	}
 	reply := wire.NewReply(resp.Header)
 	reply.Write(o.held)
 	result := reply.Finish(isEOF(o.err))
+	lastLine := isEOF(o.err) && body.pulse.Write([]byte("\n")) == wire.Output
+	if isEOF(o.err) && result.Stream && beat == wire.Quiet && !lastLine && !result.HasOutput && result.Error == nil {
+		o.err = io.ErrUnexpectedEOF // it ended before it had said anything
+	}
 	switch {
 	case result.Error != nil && result.SeenOutput == 0:
 		_ = o.Close() // all that it had to say is held
