@@ -73,14 +73,15 @@ func (l *load) wait(ctx context.Context, patience time.Duration) error {
 	default:
 	}
 	l.awaitedAt.CompareAndSwap(nil, new(time.Now()))
-	timer := time.NewTimer(patience - time.Since(*l.awaitedAt.Load()))
-	defer timer.Stop()
+	// Not a timer's channel: many that are due at once crash Go's race detector under synctest.
+	patient, stop := context.WithDeadline(context.Background(), l.awaitedAt.Load().Add(patience))
+	defer stop()
 	select {
 	case <-l.done:
 		return l.err
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-timer.C:
+	case <-patient.Done():
 		return errSlow
 	}
 }
