@@ -20,9 +20,13 @@ type backlog struct {
 	tenant string
 	queued int64
 	// weight comes from the tenant's first job until its plan has been read.
-	weight       float64
-	weighed      bool
+	weight  float64
+	weighed bool
+
+	screened     bool // none of its jobs is released before that
 	blockedUntil time.Time
+	blockedBy    int64 // a job
+	leased       bool  // a watcher is to renew the block or end it
 
 	heads  map[int64]fairqueue.Ticket[int64] // the jobs in the line's fair queue
 	chosen map[int64]bool                    // popped, but still pending
@@ -105,8 +109,9 @@ func (l *line) add(b *backlog, h head) (err error) {
 		b.weight, b.weighed = h.Weight, true
 	}
 	b.heads[h.ID], err = l.order.Push(fairqueue.Job[int64]{Tenant: b.tenant, Tokens: h.Tokens, Value: h.ID})
-	if d := time.Until(b.blockedUntil); d > 0 {
-		l.order.Park(b.tenant, d) // a park ends with the tenant's last job, and a block must not
+	if !b.screened && len(b.heads) == 1 {
+		l.doubted[b.tenant] = b
 	}
+	l.park(b)
 	return err
 }

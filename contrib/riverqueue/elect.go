@@ -17,9 +17,11 @@ const (
 )
 
 // Run stands for election and, while elected, releases and expires the jobs of
-// all River queues. Call it in every replica. It outlasts database failures,
+// all River queues. Elected or not, it watches the tenants that this process has
+// found blocked. Call it in every replica. It outlasts database failures,
 // and returns nil when ctx ends. Its only error is ErrNewerFormat.
 func (q *Queue) Run(ctx context.Context) error {
+	defer q.startWatching(ctx)()
 	for {
 		err := q.serveTerm(ctx)
 		if ctx.Err() != nil {
@@ -46,7 +48,7 @@ func (q *Queue) serveTerm(ctx context.Context) error {
 		return err
 	}
 	defer hangUp(ctx, conn)
-	return newReleaser(session{conn: conn, database: q.db}, q.config.Scheduler).run(ctx)
+	return newReleaser(session{conn: conn, database: q.db}, q.config.Scheduler, &q.watcher).run(ctx)
 }
 
 // campaign returns a session that holds the lock, or nil.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
@@ -42,9 +43,10 @@ func summarizeOne(ctx context.Context, pool *pgxpool.Pool, s *scheduler.Schedule
 		return err
 	}
 	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
-		Plugins: []rivertype.Plugin{queue},
-		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 100}},
-		Workers: workers,
+		Plugins:    []rivertype.Plugin{queue},
+		Queues:     map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 100}},
+		Workers:    workers,
+		JobTimeout: 30 * time.Minute, // above every Plan.Timeout
 	})
 	if err != nil {
 		return err

@@ -1,11 +1,13 @@
 package riverqueue_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,16 +54,17 @@ func TestMain(m *testing.M) {
 type task struct {
 	Tenant   string
 	Tokens   int64
-	Real     int64         `json:",omitempty"`
-	MaxWait  time.Duration `json:",omitempty"`
-	Route    string        `json:",omitempty"`
-	Affinity string        `json:",omitempty"`
+	Real     int64          `json:",omitempty"`
+	MaxWait  time.Duration  `json:",omitempty"`
+	Route    string         `json:",omitempty"`
+	Affinity string         `json:",omitempty"`
+	Bill     *spendcap.Bill `json:",omitempty"`
 }
 
 func (task) Kind() string { return "task" }
 
 func (t task) Call() scheduler.Call {
-	return scheduler.Call{Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait, Affinity: t.Affinity}
+	return scheduler.Call{Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait, Affinity: t.Affinity, Bill: t.Bill}
 }
 
 func (t task) usage() spendcap.Usage {
@@ -88,9 +91,10 @@ type rig struct {
 	work    func(context.Context, *river.Job[task]) error
 	onError func(error)
 
-	mu    sync.Mutex
-	plans map[string]scheduler.Plan
-	ran   []task
+	mu     sync.Mutex
+	plans  map[string]scheduler.Plan
+	ran    []task
+	visits atomic.Int64 // of jobs to workers, whether or not they ran
 }
 
 type rigConfig struct {
@@ -98,6 +102,8 @@ type rigConfig struct {
 	url       string // of a database that has River's tables
 	schema    string
 	workers   int
+	timeout   time.Duration // River's, for a job
+	cooldown  time.Duration // between River's fetches
 	scheduler scheduler.Config
 }
 
@@ -151,12 +157,17 @@ func newRig(tb testing.TB, c rigConfig) *rig {
 	river.AddWorker(workers, river.WorkFunc(r.runTask))
 	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[chore]) error { return nil }))
 	r.client, err = river.NewClient(riverpgxv5.New(r.pool), &river.Config{
-		Plugins: []rivertype.Plugin{r.queue}, Workers: workers, Schema: c.schema, Logger: quiet,
+		Plugins: []rivertype.Plugin{river.WorkerMiddlewareFunc(r.countVisit), r.queue}, Workers: workers, Schema: c.schema, Logger: quiet,
 		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: max(c.workers, 1)}},
-		FetchCooldown: 2 * time.Millisecond, RetryPolicy: retryAtOnce{},
+		FetchCooldown: cmp.Or(c.cooldown, 2*time.Millisecond), JobTimeout: c.timeout, RetryPolicy: retryAtOnce{},
 	})
 	require.NoError(tb, err)
 	return r
+}
+
+func (r *rig) countVisit(ctx context.Context, _ *rivertype.JobRow, work func(context.Context) error) error {
+	r.visits.Add(1)
+	return work(ctx)
 }
 
 type retryAtOnce struct{}

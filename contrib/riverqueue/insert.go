@@ -49,7 +49,7 @@ func (q *Queue) holdBack(ctx context.Context, job *rivertype.JobInsertParams, ca
 	if job.State == rivertype.JobStatePending {
 		return errors.New("InsertOpts.Pending is set, but pending jobs are released in their turn")
 	}
-	call.Priority = scheduler.Batch
+	call.Priority, call.Origin = scheduler.Batch, cmp.Or(call.Origin, q.config.Scheduler.Origin(ctx))
 	if err := errors.Join(call.Validate(), checkStorable(&call)); err != nil {
 		return err
 	}
@@ -70,10 +70,15 @@ func (q *Queue) newClaim(call *scheduler.Call, plan *scheduler.Plan, start time.
 	maxWait := max(cmp.Or(call.MaxWait, plan.MaxWait, defaultMaxWait).Milliseconds(), 1)
 	c := &claim{
 		Version: claimVersion, Tenant: call.Tenant, Model: call.Model, Route: call.Route, Input: call.Input, Tags: call.Tags,
-		Affinity: call.Affinity, Stateful: call.Stateful,
+		Affinity: call.Affinity, Stateful: call.Stateful, Bill: call.Bill,
 		MaxQueued: cmp.Or(plan.MaxQueued, defaultMaxQueued), MaxWaitMS: maxWait, DeadlineMS: start.UnixMilli() + maxWait,
 	}
-	if !call.NoOutput {
+	if !call.Origin.Time.IsZero() {
+		c.Trace, c.InsertedMS = call.Origin.Trace, call.Origin.Time.UnixMilli()
+	}
+	if call.Bill != nil {
+		c.MaxOutput = call.MaxOutput
+	} else if !call.NoOutput {
 		c.MaxOutput = cmp.Or(call.MaxOutput, q.config.Scheduler.DefaultMaxOutput())
 	}
 	if plan.Weight > 0 && plan.Weight <= math.MaxFloat64 { // the rest mean 1, and JSON lacks some of them
@@ -98,6 +103,7 @@ func checkStorable(call *scheduler.Call) (err error) {
 	check("Tenant", call.Tenant)
 	check("Model", call.Model)
 	check("Route", call.Route)
+	check("Origin", call.Origin.Trace)
 	check("Affinity", call.Affinity)
 	for _, target := range call.Fallbacks {
 		check("Fallbacks", target.Model, target.Route)

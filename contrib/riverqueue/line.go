@@ -28,9 +28,13 @@ type line struct {
 	order    *fairqueue.Queue[int64] // of job IDs
 	backlogs map[string]*backlog     // by tenant
 	stale    map[string]*backlog     // those to read before the next release
+	doubted  map[string]*backlog     // those to screen
 	turns    map[int64]turn          // released jobs, by ID
 	taken    []time.Time             // when workers took jobs, within paceWindow
 	alarms   alarms
+
+	sweepDue bool
+	swept    time.Time
 }
 
 type turn struct {
@@ -39,7 +43,9 @@ type turn struct {
 }
 
 func newLine(name string) (l *line, err error) {
-	l = &line{name: name, backlogs: map[string]*backlog{}, stale: map[string]*backlog{}, turns: map[int64]turn{}}
+	l = &line{
+		name: name, backlogs: map[string]*backlog{}, stale: map[string]*backlog{}, doubted: map[string]*backlog{}, turns: map[int64]turn{},
+	}
 	l.order, err = fairqueue.New(fairqueue.Config[int64]{
 		Weight:    func(tenant string) float64 { return l.backlogs[tenant].weight },
 		MaxQueued: math.MaxInt,
@@ -60,6 +66,9 @@ func (l *line) apply(e event) {
 	} else if e.Queued < 0 {
 		if e.Tokens == nil { // it began to run, rather than expiring or being removed
 			l.taken = append(l.taken, time.Now())
+		} else if b.leased && e.JobID == b.blockedBy {
+			l.block(b, 0, 0) // the next job may fit
+			l.doubted[b.tenant] = b
 		}
 		l.order.Remove(b.heads[e.JobID])
 		delete(b.heads, e.JobID)
@@ -67,9 +76,10 @@ func (l *line) apply(e event) {
 	l.noteIfLow(b)
 	if e.Tokens != nil {
 		l.endTurn(e.JobID, *e.Tokens)
+		l.noteGiveBack(e.WaitingFor)
 	}
 	if e.BlockedMS > 0 {
-		l.block(b, time.Duration(e.BlockedMS)*time.Millisecond)
+		l.block(b, time.Duration(e.BlockedMS)*time.Millisecond, e.JobID)
 	}
 }
 
@@ -78,22 +88,35 @@ func (l *line) endTurn(id, tokens int64) {
 	delete(l.turns, id)
 }
 
-func (l *line) block(b *backlog, d time.Duration) {
-	b.blockedUntil = time.Now().Add(d)
-	l.order.Park(b.tenant, d)
+// block passes over a tenant for d, on account of a job, in place of any earlier block.
+func (l *line) block(b *backlog, d time.Duration, job int64) {
+	b.blockedUntil, b.blockedBy = time.Now().Add(d), job
+	b.leased = d == lease || b.leased && d == handover
+	l.park(b)
+}
+
+// park must follow each job that is added too: a park ends with the tenant's last job.
+func (l *line) park(b *backlog) {
+	if b.screened {
+		l.order.Park(b.tenant, time.Until(b.blockedUntil))
+	} else {
+		l.order.Park(b.tenant, max(time.Until(b.blockedUntil), stepTimeout))
+	}
+}
+
+// read brings the first jobs of each tenant up to date.
+func (l *line) read(ctx context.Context, db session) error {
+	for b := range l.alarms.due() {
+		b.more = true
+		l.noteIfLow(b)
+	}
+	return l.refill(ctx, db)
 }
 
 // serve tops up the jobs that are available to workers.
 func (l *line) serve(ctx context.Context, db session) error {
 	for len(l.taken) > 0 && time.Since(l.taken[0]) > paceWindow {
 		l.taken = l.taken[1:]
-	}
-	for b := range l.alarms.due() {
-		b.more = true
-		l.noteIfLow(b)
-	}
-	if err := l.refill(ctx, db); err != nil {
-		return err
 	}
 	if _, ok := l.order.Peek(); !ok {
 		return nil
@@ -142,7 +165,7 @@ func (l *line) release(ctx context.Context, db session, room int) error {
 		delete(l.turns, id)
 		b.more = true
 		l.noteIfLow(b)
-		l.block(b, lockedPause)
+		l.block(b, lockedPause, 0)
 	}
 	return err
 }
@@ -169,6 +192,7 @@ func (l *line) tidy(ctx context.Context, db session) error {
 			empty = append(empty, tenant)
 			l.alarms.clear(b)
 			delete(l.stale, tenant)
+			delete(l.doubted, tenant)
 			delete(l.backlogs, tenant)
 		}
 	}

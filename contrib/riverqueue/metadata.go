@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // The keys of a job's metadata. With the types below they are a stored format,
@@ -31,6 +32,11 @@ type claim struct {
 	Tags      map[string]string `json:"tags,omitempty"`
 	Affinity  string            `json:"affinity,omitempty"`
 	Stateful  bool              `json:"stateful,omitempty"`
+	Bill      *spendcap.Bill    `json:"bill,omitempty"`
+
+	// Trace and InsertedMS are set if the scheduler has a Tracer.
+	Trace      string `json:"trace,omitempty"`
+	InsertedMS int64  `json:"inserted_ms,omitempty"` // Unix time
 
 	Weight     float64 `json:"weight,omitempty"`
 	MaxQueued  int     `json:"max_queued"`
@@ -97,7 +103,10 @@ func (c *claim) call(maxWait time.Duration) scheduler.Call {
 	call := scheduler.Call{
 		Tenant: c.Tenant, Model: c.Model, Route: c.Route, Priority: scheduler.Batch, Tags: c.Tags,
 		Input: c.Input, MaxOutput: c.MaxOutput, NoOutput: c.MaxOutput == 0, MaxWait: maxWait,
-		Affinity: c.Affinity, Stateful: c.Stateful,
+		Affinity: c.Affinity, Stateful: c.Stateful, Bill: c.Bill,
+	}
+	if c.InsertedMS != 0 {
+		call.Origin = scheduler.Origin{Trace: c.Trace, Time: time.UnixMilli(c.InsertedMS)}
 	}
 	for _, f := range c.Fallbacks {
 		call.Fallbacks = append(call.Fallbacks, scheduler.Target{Model: f.Model, Route: f.Route})

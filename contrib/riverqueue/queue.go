@@ -23,8 +23,8 @@ type Config struct {
 	Scheduler *scheduler.Scheduler
 	// Schema is as in river.Config. Empty means the session's current schema.
 	Schema string
-	// OnError is told of each failure that Run will recover from by itself, and
-	// of a job that succeeded but reported invalid usage. It may be called
+	// OnError is told of each failure that Run will recover from by itself, of
+	// a job that succeeded but reported invalid usage, and of ErrJobTimeout. It may be called
 	// concurrently. Nil logs a warning with slog's default logger.
 	OnError func(context.Context, error)
 }
@@ -40,18 +40,21 @@ type Args interface {
 }
 
 // Queue is a River plugin. Put it in the Plugins of every client that inserts
-// or works such jobs, and call Run in at least one process.
+// or works such jobs, and call Run in at least one process. Set the client's
+// JobTimeout above the longest Plan.Timeout: River's default is one minute.
 type Queue struct {
 	river.PluginDefaults
 
-	config Config
-	db     database
-	lobby  lobby
+	config  Config
+	db      database
+	lobby   lobby
+	watcher watcher
 }
 
 var (
 	_ rivertype.JobInsertMiddleware = (*Queue)(nil)
 	_ rivertype.WorkerMiddleware    = (*Queue)(nil)
+	_ rivertype.HookWorkEnd         = (*Queue)(nil)
 )
 
 // New brings the package's tables up to date and returns a Queue. Processes may

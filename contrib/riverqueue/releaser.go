@@ -30,6 +30,11 @@ type releaser struct {
 	scheduler *scheduler.Scheduler
 	lines     map[string]*line // by River queue
 
+	watcher   *watcher
+	term      context.Context
+	verdicts  chan verdict
+	screening int // verdicts that have yet to be read
+
 	lastEvent, lastExpiry, lastReview time.Time
 
 	loaders sync.WaitGroup
@@ -37,8 +42,11 @@ type releaser struct {
 	weights chan map[string]float64
 }
 
-func newReleaser(db session, s *scheduler.Scheduler) *releaser {
-	return &releaser{db: db, scheduler: s, lines: map[string]*line{}, weights: make(chan map[string]float64, 1)}
+func newReleaser(db session, s *scheduler.Scheduler, w *watcher) *releaser {
+	return &releaser{
+		db: db, scheduler: s, watcher: w, lines: map[string]*line{},
+		weights: make(chan map[string]float64, 1), verdicts: make(chan verdict, maxScreening),
+	}
 }
 
 // run returns when ctx ends or a statement fails.
@@ -46,6 +54,7 @@ func (r *releaser) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer r.loaders.Wait()
 	defer stop()
+	r.term = ctx
 	if err := withTimeout(ctx, r.begin); err != nil {
 		return err
 	}
@@ -60,7 +69,7 @@ func (r *releaser) run(ctx context.Context) error {
 			}
 		}
 		tick := idleTick
-		if time.Since(r.lastEvent) < staysBusy {
+		if time.Since(r.lastEvent) < staysBusy || r.screening > 0 {
 			tick = busyTick
 		}
 		if !sleep(ctx, tick) {
@@ -107,11 +116,21 @@ func (r *releaser) step(ctx context.Context) error {
 		return err
 	}
 	for _, l := range r.lines {
-		if err := l.serve(ctx, r.db); err != nil {
+		if err := r.serve(ctx, l); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r *releaser) serve(ctx context.Context, l *line) error {
+	if err := l.read(ctx, r.db); err != nil {
+		return err
+	}
+	if err := r.screen(ctx, l); err != nil {
+		return err
+	}
+	return l.serve(ctx, r.db)
 }
 
 func (r *releaser) apply(events []event) (err error) {
@@ -134,6 +153,7 @@ func (r *releaser) apply(events []event) (err error) {
 func (r *releaser) review(ctx context.Context) error {
 	r.lastReview = time.Now()
 	for name, l := range r.lines {
+		l.doubt()
 		if err := l.tidy(ctx, r.db); err != nil {
 			return err
 		}

@@ -44,11 +44,12 @@ type event struct {
 	JobID         int64  // 0 for an insert
 	Tokens        *int64 // set when a turn ends
 	BlockedMS     int64
+	WaitingFor    string
 }
 
 // backlogs returns what earlier terms folded, as if it had just been inserted.
 func (s session) backlogs(ctx context.Context) ([]event, error) {
-	return collect[event](ctx, s, `SELECT tenant, queue, queued, 0, NULL::bigint, 0 FROM {schema}.llmsched_river_backlog`)
+	return collect[event](ctx, s, `SELECT tenant, queue, queued, 0, NULL::bigint, 0, '' FROM {schema}.llmsched_river_backlog`)
 }
 
 // fold moves the oldest events into the counts, and returns them.
@@ -67,7 +68,8 @@ func (s session) fold(ctx context.Context) ([]event, error) {
 				waiting_for = coalesce(excluded.waiting_for, old.waiting_for),
 				blocked_until = coalesce(excluded.blocked_until, old.blocked_until)
 		)
-		SELECT tenant, queue, queued, coalesce(job_id, 0), tokens, coalesce(blocked_ms, 0) FROM taken ORDER BY id`, batchSize)
+		SELECT tenant, queue, queued, coalesce(job_id, 0), tokens, coalesce(blocked_ms, 0), coalesce(waiting_for, '')
+		FROM taken ORDER BY id`, batchSize)
 }
 
 // forget deletes the counts of these tenants that have reached zero.
@@ -132,6 +134,19 @@ func (s session) heads(ctx context.Context, queue string, tenants []string, coun
 			  AND metadata -> 'llmsched' ->> 'tenant' = wanted.tenant AND (attempted_at IS NOT NULL) = part.retry
 			ORDER BY scheduled_at, id LIMIT wanted.jobs
 		) job`, queue, tenants, counts)
+}
+
+// claims returns those of the jobs' claims that can be read. A worker reports the others.
+func (s session) claims(ctx context.Context, ids []int64) (map[int64]*claim, error) {
+	rows, err := collect[struct {
+		ID       int64
+		Metadata []byte
+	}](ctx, s, `SELECT id, jsonb_build_object('llmsched', metadata -> 'llmsched') FROM {schema}.river_job WHERE id = ANY ($1)`, ids)
+	claims := make(map[int64]*claim, len(rows))
+	for _, row := range rows {
+		claims[row.ID], _ = readClaim(row.Metadata)
+	}
+	return claims, err
 }
 
 // release makes jobs available, spaced so that River fetches them in this order,

@@ -15,7 +15,7 @@ import (
 )
 
 // A blocked tenant is passed over for its retry time, kept within these bounds.
-// The upper one is how soon a raised cap or a resumed tenant is noticed.
+// The upper one is how soon a change is noticed that no watcher looks for.
 const minBlock, maxBlock = 500 * time.Millisecond, 15 * time.Second
 
 // obstacle is why a job cannot start. Its reason is zero if nothing is known.
@@ -35,7 +35,7 @@ func (q *Queue) Work(ctx context.Context, job *rivertype.JobRow, work func(conte
 	if c == nil {
 		return work(ctx)
 	}
-	s := &shift{queue: q, claim: c, report: run{StartedUS: time.Now().UnixMicro()}}
+	s := &shift{queue: q, job: job, claim: c, report: run{StartedUS: time.Now().UnixMicro()}}
 	// River stores the report with the job's outcome, even after a panic. Setting
 	// it fails only for a context that is not a worker's.
 	defer func() { _ = river.MetadataSet(ctx, runKey, s.report) }()
@@ -47,11 +47,14 @@ func (q *Queue) Work(ctx context.Context, job *rivertype.JobRow, work func(conte
 
 // shift is one job's stay with one worker.
 type shift struct {
-	queue   *Queue
-	claim   *claim
-	report  run
-	started bool
-	workErr error // of the worker's last run
+	queue    *Queue
+	job      *rivertype.JobRow
+	claim    *claim
+	report   run
+	started  bool
+	permit   context.Context // of the worker's last run
+	cutShort bool            // River's timeout ended that run
+	workErr  error           // of the worker's last run
 }
 
 func (s *shift) left() time.Duration { return time.Until(time.UnixMilli(s.claim.DeadlineMS)) }
@@ -76,7 +79,7 @@ func (s *shift) run(ctx context.Context, work func(context.Context) error) error
 	seen, evicted := seat.leave()
 	switch {
 	case evicted && errors.Is(err, context.Canceled) && !s.stoppedItself():
-		return s.giveBack(seen)
+		return s.giveBack(ctx, seen)
 	case s.started:
 		return s.afterRunning(ctx, err)
 	default:
@@ -90,20 +93,52 @@ func (s *shift) look(ctx context.Context) obstacle {
 }
 
 func (s *shift) attempt(ctx context.Context, p *scheduler.Permit, work func(context.Context) error) error {
-	s.started = true
+	s.started, s.permit = true, ctx
 	s.report.Tokens += s.claim.tokens() // stands if the worker panics or reports nothing
-	s.workErr = work(ctx)
+	s.workErr = work(context.WithValue(ctx, shiftKey{}, s))
 	_, rejected := errors.AsType[*scheduler.Failure](s.workErr)
+	rejected = rejected || s.providersNo() != 0
 	if usage, reported := p.Usage(); reported || rejected {
 		s.report.Tokens += max(usage.Input+usage.CacheRead+usage.CacheWrite+usage.Output, 0) - s.claim.tokens()
 	}
-	if errors.Is(s.workErr, &rivertype.JobSnoozeError{}) {
-		return context.Canceled // no failure, so no breaker must count it
+	if s.cutShort || errors.Is(s.workErr, &rivertype.JobSnoozeError{}) {
+		return context.Canceled // no failure of the tenant's or the provider's, so no breaker must count it
 	}
 	if s.stoppedItself() {
 		return scheduler.NoRetry(s.workErr)
 	}
 	return s.workErr
+}
+
+type shiftKey struct{}
+
+// ErrJobTimeout matches the error of a job that River's own timeout stopped while its
+// permit still had time. The call is charged, and River retries the job.
+var ErrJobTimeout = errors.New("riverqueue: River's timeout ended a call before Plan.Timeout did; raise river.Config.JobTimeout or the worker's Timeout")
+
+// WorkEnd is called by River, with the context that its timeout applies to.
+func (q *Queue) WorkEnd(ctx context.Context, _ *rivertype.JobRow, err error) error {
+	s, ours := ctx.Value(shiftKey{}).(*shift)
+	if ours && err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && s.permit.Err() == nil {
+		s.cutShort, err = true, fmt.Errorf("%w: %w", ErrJobTimeout, err)
+		q.config.OnError(ctx, fmt.Errorf("%w (job %d of kind %q)", ErrJobTimeout, s.job.ID, s.job.Kind))
+	}
+	return err
+}
+
+// providersNo returns what to wait for, if the worker met a rate limit or an empty account.
+func (s *shift) providersNo() scheduler.Reason {
+	if s.workErr == nil {
+		return 0
+	}
+	switch s.queue.config.Scheduler.Classify(s.workErr) {
+	case scheduler.ClassRateLimit:
+		return scheduler.ReasonRoutePaused
+	case scheduler.ClassBilling:
+		return scheduler.ReasonOutOfCredit
+	default:
+		return 0
+	}
 }
 
 // stoppedItself reports whether the worker snoozed or cancelled its job.
@@ -122,14 +157,10 @@ func (s *shift) afterRunning(ctx context.Context, err error) error {
 	if s.stoppedItself() {
 		return s.workErr
 	}
-	switch s.queue.config.Scheduler.Classify(s.workErr) {
-	case scheduler.ClassRateLimit:
-		return s.giveBack(obstacle{reason: scheduler.ReasonRoutePaused})
-	case scheduler.ClassBilling:
-		return s.giveBack(obstacle{reason: scheduler.ReasonOutOfCredit})
-	default:
-		return s.workErr
+	if reason := s.providersNo(); reason != 0 {
+		return s.giveBack(ctx, obstacle{reason: reason})
 	}
+	return s.workErr
 }
 
 func (s *shift) afterRefusal(ctx context.Context, err error, seen obstacle) error {
@@ -140,9 +171,9 @@ func (s *shift) afterRefusal(ctx context.Context, err error, seen obstacle) erro
 	case s.left() <= 0:
 		return s.expire(ctx, seen.reason)
 	case refused && refusal.Reason != scheduler.ReasonClosed:
-		return s.giveBack(obstacle{refusal.Reason, refusal.RetryAfter})
+		return s.giveBack(ctx, obstacle{refusal.Reason, refusal.RetryAfter})
 	default: // this replica is stopping
-		return s.giveBack(obstacle{reason: scheduler.ReasonWorkers})
+		return s.giveBack(ctx, obstacle{reason: scheduler.ReasonWorkers})
 	}
 }
 
@@ -160,10 +191,27 @@ func hopeless(r *scheduler.Refusal) bool {
 
 // giveBack uses no attempt. The trigger makes the job pending again, and the
 // elected process passes over the tenant.
-func (s *shift) giveBack(why obstacle) error {
+func (s *shift) giveBack(ctx context.Context, why obstacle) error {
 	s.report.BlockedMS = min(max(why.retryAfter, minBlock), maxBlock).Milliseconds()
+	if s.watch(ctx, why) {
+		s.report.BlockedMS = handover.Milliseconds()
+	}
 	s.report.WaitingFor = cmp.Or(why.reason, scheduler.ReasonWorkers).String()
 	return river.JobSnooze(0)
+}
+
+// watch reports whether this process's watcher will say when the job can start.
+func (s *shift) watch(ctx context.Context, why obstacle) bool {
+	if why.retryAfter > 0 && why.retryAfter <= handover {
+		return false
+	}
+	b := &blocked{lane: lane{s.job.Queue, s.claim.Tenant}, job: s.job.ID, call: s.claim.call(0), reason: why.reason}
+	if why.reason != scheduler.ReasonRateLimited {
+		return isChecked(why.reason) && s.queue.watcher.add(b)
+	}
+	plan, err := s.queue.config.Scheduler.Plan(ctx, b.tenant)
+	b.until, b.limits = time.Now().Add(why.retryAfter), plan.Limits
+	return err == nil && why.retryAfter > 0 && s.queue.watcher.add(b)
 }
 
 // expire falls back on what other workers saw, if this one saw no reason.
