@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -101,8 +103,14 @@ func (b budgets) run(ctx context.Context, book *book, s *step) (outcome, error) 
 
 func (b budgets) runOnce(ctx context.Context, book *book, s *step) (outcome, error) {
 	seen, acknowledged := book.begin()
+	keys := s.keys(book, acknowledged)
+	if _, cluster := b.client.(*redis.ClusterClient); cluster {
+		// The script also uses keys that it cannot declare, so it must not run while the slot
+		// is split between two nodes. Both turn away a script that names a key which they lack.
+		keys = append(keys, book.key+":absent")
+	}
 	reply, err := book.lane.send(&request{
-		ctx: ctx, script: budgetScript, keys: s.keys(book, acknowledged), paired: s.action == settle,
+		ctx: ctx, script: budgetScript, keys: keys, paired: s.action == settle,
 		args: []any{b.time(), s.figures(seen, b.table != nil), s.entry.Claimant, s.record, s.readings},
 	})
 	if err != nil {

@@ -22,6 +22,7 @@ const (
 	// impatience divides a step's time once the server has fallen silent, so
 	// that a call of several steps waits out the timeout only once.
 	impatience = 20
+	movePause  = 20 * time.Millisecond
 )
 
 // lane carries scripts to one server. They are sent from goroutines of its own,
@@ -53,7 +54,28 @@ func (l *lane) run(ctx context.Context, s *script, keys []string, args ...any) (
 	return l.send(&request{ctx: ctx, script: s, keys: keys, args: args})
 }
 
+// send waits out the move of a Cluster's slot, for as long as the request's context lasts.
 func (l *lane) send(r *request) (any, error) {
+	for {
+		reply, err := l.sendOnce(r)
+		if err == nil || !isMoving(err) {
+			return reply, err
+		}
+		select {
+		case <-time.After(movePause):
+		case <-r.ctx.Done():
+			return nil, fmt.Errorf("%w (its slot is being moved): %w", err, r.ctx.Err())
+		}
+	}
+}
+
+// isMoving reports whether a script was not run because its keys are between two nodes.
+// A redirection gets this far when the client has followed as many as it will.
+func isMoving(err error) bool {
+	return redis.HasErrorPrefix(err, "TRYAGAIN") || redis.HasErrorPrefix(err, "ASK ") || redis.HasErrorPrefix(err, "MOVED ")
+}
+
+func (l *lane) sendOnce(r *request) (any, error) {
 	ctx := r.ctx
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)

@@ -94,7 +94,7 @@ func isNilPointer(value any) bool {
 // may set Timeout and FailOpen. Its Ceilings and Budgets also serve packages
 // admission and spendcap when they are used alone.
 func (s *Store) Stores() scheduler.Stores {
-	return scheduler.Stores{Ceilings: ceilings{s}, Budgets: budgets{s}, Pauses: pauses{s}}
+	return scheduler.Stores{Ceilings: ceilings{s}, Budgets: budgets{s}, Pauses: pauses{s}, Reloads: reloads{s}}
 }
 
 func (s *Store) shardOf(name string) *shard {

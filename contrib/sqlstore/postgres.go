@@ -38,7 +38,8 @@ const (
 // OpenPostgres opens the database that url names, as a URL or as the key=value
 // pairs of libpq. The tables go in the first schema of its search_path, and its
 // encoding must be UTF8. A Store keeps one connection for writes, and takes
-// others for reports. ctx bounds only the opening.
+// others for reports. It works through PgBouncer, in any mode but statement.
+// ctx bounds only the opening.
 func OpenPostgres(ctx context.Context, url string, options ...Option) (*Store, error) {
 	if url == "" {
 		return nil, errors.New("sqlstore: the PostgreSQL URL is empty")
@@ -49,7 +50,13 @@ func OpenPostgres(ctx context.Context, url string, options ...Option) (*Store, e
 	}
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.AfterConnect = checkEncoding
-	return open(ctx, postgresDatabase{config}, stdlib.OpenDB(*config), options)
+	db := postgresDatabase{config: config}
+	probeCtx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	if db.prelude, err = adaptToPooler(probeCtx, config); err != nil {
+		return nil, (&Store{database: db}).failure("open", err)
+	}
+	return open(ctx, db, stdlib.OpenDB(*config), options)
 }
 
 // checkEncoding refuses a database that cannot hold every name.
@@ -60,7 +67,10 @@ func checkEncoding(_ context.Context, conn *pgconn.PgConn) error {
 	return nil
 }
 
-type postgresDatabase struct{ config *pgx.ConnConfig }
+type postgresDatabase struct {
+	config  *pgx.ConnConfig
+	prelude string // see adaptToPooler
+}
 
 func (d postgresDatabase) String() string {
 	return fmt.Sprintf("%s:%d/%s", d.config.Host, d.config.Port, d.config.Database)
@@ -83,8 +93,8 @@ func (postgresDatabase) classify(err error) error {
 
 // beginMigration takes an advisory lock, since there may be no table to lock
 // yet. Its key is "llmsched" in ASCII.
-func (postgresDatabase) beginMigration(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, beginReadCommitted+`; SELECT pg_advisory_xact_lock(x'6c6c6d7363686564'::bigint)`)
+func (d postgresDatabase) beginMigration(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, beginReadCommitted+`; SELECT pg_advisory_xact_lock(x'6c6c6d7363686564'::bigint);`+d.prelude)
 	return err
 }
 
@@ -93,16 +103,22 @@ func (d postgresDatabase) connect(ctx context.Context) (writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return postgresWriter{conn}, nil
+	return postgresWriter{conn, d.prelude}, nil
 }
 
 // postgresWriter takes one round trip for each call of a method.
-type postgresWriter struct{ conn *pgx.Conn }
+type postgresWriter struct {
+	conn    *pgx.Conn
+	prelude string
+}
 
 func (w postgresWriter) begin(ctx context.Context, commands []command) error {
 	var batch pgx.Batch
 	batch.Queue(beginReadCommitted)
 	batch.Queue(transactionSettings)
+	if w.prelude != "" {
+		batch.Queue(w.prelude)
+	}
 	batch.Queue(takeTurn)
 	queue(&batch, commands)
 	return w.conn.SendBatch(ctx, &batch).Close()

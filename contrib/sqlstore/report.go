@@ -75,7 +75,10 @@ func (s *Store) report(ctx context.Context, query string, args []any, scan func(
 		return ErrClosed
 	}
 	var h head
-	if err := s.scanHead(s.readers.QueryRowContext(ctx, selectHead[s.database.dialect()]), &h); err != nil {
+	err := s.read(ctx, s.readers, func(db reader) error {
+		return s.scanHead(db.QueryRowContext(ctx, selectHead[s.database.dialect()]), &h)
+	})
+	if err != nil {
 		return err
 	}
 	if h.leaseHasEnded() {
@@ -84,11 +87,13 @@ func (s *Store) report(ctx context.Context, query string, args []any, scan func(
 			return err
 		}
 	}
-	rows, err := s.readers.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	return scanEach(rows, scan)
+	return s.read(ctx, s.readers, func(db reader) error {
+		rows, err := db.QueryContext(ctx, query, args...)
+		if err != nil {
+			return err
+		}
+		return scanEach(rows, scan)
+	})
 }
 
 func scanEach(rows *sql.Rows, scan func(scanner) error) error {

@@ -62,11 +62,14 @@ func (s *Store) migrate(ctx context.Context) error {
 	}
 	defer conn.Close() // after an error the pool is closed too, which rolls back
 	var version, revision int
-	if conn.QueryRowContext(ctx, selectVersion).Scan(&version) == nil && version >= len(migrations) {
+	readInto := func(n *int, query string) bool {
+		return s.read(ctx, conn, func(db reader) error { return db.QueryRowContext(ctx, query).Scan(n) }) == nil
+	}
+	if readInto(&version, selectVersion) && version >= len(migrations) {
 		if err := checkVersion(version); err != nil {
 			return err
 		}
-		if conn.QueryRowContext(ctx, selectRevision).Scan(&revision) == nil && revision >= len(revisions) {
+		if readInto(&revision, selectRevision) && revision >= len(revisions) {
 			return nil
 		}
 	}
