@@ -65,7 +65,7 @@ func message(c *call, u Usage, content list, stopReason any) object {
 }
 
 func (anthropic) whole(c *call) object {
-	return message(c, c.usage, list{object{"type": "text", "text": Text(c.usage.visible())}}, "end_turn")
+	return message(c, c.usage, list{object{"type": "text", "text": c.text(0, c.usage.visible())}}, "end_turn")
 }
 
 func (anthropic) open(c *call, _ http.Header) string {

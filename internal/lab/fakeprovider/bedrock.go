@@ -37,7 +37,7 @@ func bedrockMetadata(c *call) object {
 
 func (bedrock) whole(c *call) object {
 	reply := bedrockMetadata(c)
-	reply["output"] = object{"message": object{"role": "assistant", "content": list{object{"text": Text(c.usage.visible())}}}}
+	reply["output"] = object{"message": object{"role": "assistant", "content": list{object{"text": c.text(0, c.usage.visible())}}}}
 	reply["stopReason"] = "end_turn"
 	return reply
 }

@@ -70,7 +70,7 @@ func geminiReply(c *call, text string, last bool, usage object) object {
 }
 
 func (gemini) whole(c *call) object {
-	return geminiReply(c, Text(c.usage.visible()), true, geminiUsage(c.usage))
+	return geminiReply(c, c.text(0, c.usage.visible()), true, geminiUsage(c.usage))
 }
 
 func (gemini) open(c *call, h http.Header) string {

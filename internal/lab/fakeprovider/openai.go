@@ -75,7 +75,7 @@ func chatUsage(u Usage) object {
 }
 
 func (chat) whole(c *call) object {
-	message := object{"role": "assistant", "content": Text(c.usage.visible())}
+	message := object{"role": "assistant", "content": c.text(0, c.usage.visible())}
 	reply := chatReply(c, "chat.completion", object{"index": 0, "message": message, "finish_reason": "stop"})
 	return c.withUsage(reply, "usage", chatUsage(c.usage))
 }
@@ -143,7 +143,7 @@ func (responses) whole(c *call) object {
 	u, reply := c.usage, response(c, "completed")
 	reply["output"] = list{object{
 		"id": c.id("msg_"), "type": "message", "role": "assistant", "status": "completed",
-		"content": list{object{"type": "output_text", "text": Text(u.visible()), "annotations": list{}}},
+		"content": list{object{"type": "output_text", "text": c.text(0, u.visible()), "annotations": list{}}},
 	}}
 	return c.withUsage(reply, "usage", object{
 		"input_tokens": u.prompt(), "output_tokens": u.Output, "total_tokens": u.total(),

@@ -23,6 +23,8 @@ type Config struct {
 	Latency, PerToken time.Duration
 	// ChunkTokens is the output in each event of a stream. 0 means 4.
 	ChunkTokens int64
+	// Reply, if set, gives the text that answers a prompt, whatever the output limit.
+	Reply func(prompt string) string
 	// Prices is by model. A model that is not listed is free.
 	Prices map[string]Price
 	// Now is the clock of the limits and the log. nil means time.Now.
@@ -126,7 +128,7 @@ func (p *Provider) InFlight() int {
 
 // ServeHTTP answers one request.
 func (p *Provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := readCall(r, p.cfg.Key)
+	c := readCall(r, &p.cfg)
 	p.arrive(c, r, w.Header())
 	defer p.leave()
 

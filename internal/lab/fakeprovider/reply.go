@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+	"unicode/utf8"
 )
 
 type (
@@ -68,7 +69,7 @@ func (p *Provider) serveStream(ctx context.Context, w http.ResponseWriter, c *ca
 		}
 		sent += n
 		p.bill(c, c.usage.after(sent), false)
-		send(w, c.dialect.delta(c, Text(n), sent))
+		send(w, c.dialect.delta(c, c.text(sent-n, sent), sent))
 	}
 	p.endStream(ctx, w, c)
 }
@@ -93,6 +94,25 @@ func (c *call) withUsage(reply object, key string, usage object) object {
 		reply[key] = usage
 	}
 	return reply
+}
+
+// text returns the reply from one token to another. It never splits a character.
+func (c *call) text(from, to int64) string {
+	if c.reply == nil {
+		return Text(to - from)
+	}
+	reply := *c.reply
+	offset := func(token int64) int {
+		at := min(int(token)*len(word), len(reply))
+		for at < len(reply) && !utf8.RuneStart(reply[at]) {
+			at++
+		}
+		return at
+	}
+	if to == c.usage.visible() {
+		return reply[offset(from):]
+	}
+	return reply[offset(from):offset(to)]
 }
 
 func (c *call) id(prefix string) string { return prefix + strconv.Itoa(c.index+1) }

@@ -37,6 +37,7 @@ type call struct {
 	jsonArray   bool // a Gemini stream without alt=sse
 	maxOutput   int64
 	usage       Usage
+	reply       *string // nil for filler
 
 	index      int
 	at         time.Time
@@ -71,15 +72,15 @@ type body struct {
 	Contents any `json:"contents"`
 }
 
-func readCall(r *http.Request, key string) *call {
+func readCall(r *http.Request, cfg *Config) *call {
 	c := route(r)
 	var b body
 	err := json.NewDecoder(r.Body).Decode(&b)
-	c.read(&b)
+	c.read(&b, cfg.Reply)
 	switch {
 	case c.api == "":
 		c.fault = NotFound
-	case key != "" && credential(r) != key:
+	case cfg.Key != "" && credential(r) != cfg.Key:
 		c.fault = Unauthorized
 	case err != nil || c.model == "":
 		c.fault = BadRequest
@@ -126,7 +127,7 @@ func route(r *http.Request) *call {
 	return c
 }
 
-func (c *call) read(b *body) {
+func (c *call) read(b *body, reply func(prompt string) string) {
 	c.model = cmp.Or(c.model, b.Model)
 	c.stream = (c.stream || b.Stream) && c.api != Embeddings
 	c.streamUsage = b.StreamOptions.IncludeUsage
@@ -139,7 +140,12 @@ func (c *call) read(b *body) {
 	c.fault = chosenFault(text)
 	u, chosen := chosenUsage(text)
 	if !chosen {
-		u = Usage{Input: int64((len(text) + len(word) - 1) / len(word)), Output: min(defaultOutput, cmp.Or(c.maxOutput, defaultOutput))}
+		u = Usage{Input: tokensIn(text), Output: min(defaultOutput, cmp.Or(c.maxOutput, defaultOutput))}
+	}
+	if reply != nil && c.api != Embeddings && c.api != Free && c.api != "" {
+		if c.reply = new(reply(text)); !chosen {
+			u.Output = tokensIn(*c.reply)
+		}
 	}
 	if c.api == Embeddings {
 		u = Usage{Input: u.prompt()}
@@ -149,6 +155,8 @@ func (c *call) read(b *body) {
 	}
 	c.usage = u
 }
+
+func tokensIn(text string) int64 { return int64((len(text) + len(word) - 1) / len(word)) }
 
 // gatherText finds the text in messages of any API's shape.
 func gatherText(text *strings.Builder, node any) {
