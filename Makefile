@@ -14,7 +14,7 @@ TESTFLAGS ?=
 FUZZTIME ?= 30s
 RECORDED ?= ../shared/recorded
 
-.PHONY: bench bench-stores apicheck install-check modcheck soak
+.PHONY: bench bench-stores apicheck install-check require-root modcheck soak
 .PHONY: help build test lint fuzz demo scoreboard real recorded fleet
 
 help: ## List the targets
@@ -68,6 +68,9 @@ apicheck: bin/apidiff ## Fail if a module's API is incompatible with the last re
 
 install-check: ## Install every module as a user would, and run a program that imports them
 	@.ci/install-check
+
+require-root: ## Make the contrib modules require the newest root that is on main (VERSION= names a release instead)
+	@.ci/require-root $(VERSION)
 
 modcheck: ## Check that every module is tidy, and that the published ones build on their own
 	@.ci/modcheck

@@ -13,6 +13,7 @@ require (
 	github.com/llmsched/llmsched v0.1.0
 	github.com/stretchr/testify v1.12.1
 	github.com/tmc/langchaingo v0.1.15
+	go.opentelemetry.io/otel/sdk v1.43.0
 	go.uber.org/goleak v1.3.0
 )
 
@@ -79,6 +80,7 @@ require (
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/pb33f/ordered-map/v2 v2.3.1 // indirect
 	github.com/sashabaranov/go-openai v1.43.0
+	github.com/llmsched/llmsched/contrib/otelsched v0.1.0
 	github.com/llmsched/llmsched/contrib/prom v0.1.0
 	github.com/llmsched/llmsched/contrib/redisstore v0.1.0
 	github.com/llmsched/llmsched/contrib/riverqueue v0.1.0
@@ -89,9 +91,9 @@ require (
 	github.com/tidwall/pretty v1.3.0 // indirect
 	github.com/tidwall/sjson v1.2.5 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.1 // indirect
-	go.opentelemetry.io/otel v1.43.0 // indirect
+	go.opentelemetry.io/otel v1.43.0
 	go.opentelemetry.io/otel/metric v1.43.0 // indirect
-	go.opentelemetry.io/otel/trace v1.43.0 // indirect
+	go.opentelemetry.io/otel/trace v1.43.0
 	go.yaml.in/yaml/v4 v4.0.0-rc.2 // indirect
 	golang.org/x/crypto v0.58.0 // indirect
 	golang.org/x/image v0.30.0 // indirect
@@ -116,3 +118,5 @@ replace github.com/llmsched/llmsched/contrib/redisstore => ../contrib/redis
 replace github.com/llmsched/llmsched/contrib/riverqueue => ../contrib/riverqueue
 
 replace github.com/llmsched/llmsched/contrib/prom => ../contrib/prom
+
+replace github.com/llmsched/llmsched/contrib/otelsched => ../contrib/otelsched

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/llmsched/llmsched/contrib/otelsched"
 	"github.com/llmsched/llmsched/contrib/prom"
 	"github.com/llmsched/llmsched/contrib/redisstore"
 	"github.com/llmsched/llmsched/contrib/riverqueue"
@@ -37,7 +38,7 @@ func chargeOneCall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := scheduler.New(scheduler.Config{
+	s, err := otelsched.New(scheduler.Config{
 		Prices:  spendcap.Prices{"m": {Input: 2 * spendcap.Dollar}},
 		Stores:  scheduler.Stores{Budgets: store, Timeout: time.Minute},
 		OnEvent: collector.OnEvent,
