@@ -217,7 +217,7 @@ func (t *tracer) chargeOf(e *scheduler.Event) []attribute.KeyValue {
 
 // isReported is false for usage that may be the scheduler's guess, which the conventions have no place for.
 func isReported(e *scheduler.Event) bool {
-	return e.Usage != spendcap.Usage{} && !(e.Estimated && e.Usage == e.Estimate)
+	return e.Usage != spendcap.Usage{} && (!e.Estimated || e.Usage != e.Estimate)
 }
 
 // wholeInput counts cached tokens too, as the conventions do.

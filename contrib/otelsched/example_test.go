@@ -33,7 +33,7 @@ func Example() {
 }
 
 func ExampleWithGenAI() {
-	s, err := otelsched.New(scheduler.Config{Prices: prices}, otelsched.WithGenAI(func(route, model string) (provider, operation string) {
+	s, err := otelsched.New(scheduler.Config{Prices: prices}, otelsched.WithGenAI(func(_, model string) (provider, operation string) {
 		if strings.HasPrefix(model, "claude") {
 			return "", "" // the SDK has spans of its own
 		}

@@ -18,8 +18,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 
 	"github.com/benbjohnson/clock"
 	"go.opentelemetry.io/otel"
@@ -31,7 +33,10 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-const scope = "github.com/llmsched/llmsched/contrib/otelsched"
+const (
+	scope      = "github.com/llmsched/llmsched/contrib/otelsched"
+	probeEvery = 256
+)
 
 // Option changes what New sets up.
 type Option func(*config)
@@ -85,6 +90,7 @@ func New(cfg scheduler.Config, options ...Option) (*scheduler.Scheduler, error) 
 	if t.meters == nil {
 		t.meters = otel.GetMeterProvider()
 	}
+	t.unset.Store(isPlaceholder(t.tracers) && isPlaceholder(t.meters))
 	version := moduleVersion()
 	t.spans = t.tracers.Tracer(scope, trace.WithInstrumentationVersion(version))
 	var err error
@@ -100,6 +106,12 @@ func New(cfg scheduler.Config, options ...Option) (*scheduler.Scheduler, error) 
 		return nil, errors.Join(fmt.Errorf("otelsched: %w", err), s.Close(context.Background()))
 	}
 	return s, nil
+}
+
+// isPlaceholder reports whether a provider is the one that stands in for a global one until that is set.
+func isPlaceholder(provider any) bool {
+	kind := reflect.TypeOf(provider)
+	return kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == "go.opentelemetry.io/otel/internal/global"
 }
 
 func moduleVersion() string {
@@ -119,6 +131,7 @@ type tracer struct {
 	clock   clock.Clock // nil for the system's
 	spans   trace.Tracer
 	metrics *metrics
+	unset   atomic.Bool // no call has yet found a provider
 }
 
 // A position is a W3C traceparent, whatever the program's propagator: it is stored with
@@ -139,6 +152,15 @@ func spanAt(position string) trace.SpanContext {
 }
 
 func (t *tracer) StartCall(ctx context.Context, e scheduler.Event, from scheduler.Origin) scheduler.CallTrace {
+	// Even a span that goes nowhere adds a tenth to a call. One call in many still starts
+	// one, since an eBPF agent gives the placeholder spans without replacing it.
+	if t.unset.Load() && e.CallID%probeEvery != 0 && otel.GetTracerProvider() == t.tracers && otel.GetMeterProvider() == t.meters {
+		return nil
+	}
+	return t.startCall(ctx, &e, from)
+}
+
+func (t *tracer) startCall(ctx context.Context, e *scheduler.Event, from scheduler.Origin) scheduler.CallTrace {
 	var options []trace.SpanStartOption
 	if t.clock != nil {
 		options = append(options, trace.WithTimestamp(t.clock.Now()))
@@ -158,14 +180,17 @@ func (t *tracer) StartCall(ctx context.Context, e scheduler.Event, from schedule
 		}
 		span = nil
 	}
-	return t.newCall(span, &e, from)
+	if t.unset.Load() {
+		t.unset.Store(false)
+	}
+	return t.newCall(span, e, from)
 }
 
 func (t *tracer) Event(ctx context.Context, e scheduler.Event) {
 	t.metrics.count(ctx, &e)
 	// The transport refuses some requests before they are calls.
 	if e.Kind == scheduler.EventRefused {
-		if call := t.StartCall(ctx, e, scheduler.Origin{}); call != nil {
+		if call := t.startCall(ctx, &e, scheduler.Origin{}); call != nil {
 			e.Last = true
 			call.(*callTrace).trace(&e)
 		}

@@ -252,10 +252,11 @@ func TestNoPromptKeyTagOrErrorTextIsExported(t *testing.T) {
 		}))
 		metrics := collect(t, r.reader)
 		assert.Subset(t, metrics, map[string]float64{"route.pauses{route=m}": 1, "route.quota.limit{route=m,unit=requests}": 100})
-		exported := fmt.Sprint(metrics)
+		parts := []string{fmt.Sprint(metrics)}
 		for _, span := range r.spans.Ended() {
-			exported += fmt.Sprint(span.Name(), span.Attributes(), span.Events(), span.Status())
+			parts = append(parts, fmt.Sprint(span.Name(), span.Attributes(), span.Events(), span.Status()))
 		}
+		exported := strings.Join(parts, "\n")
 		assert.Contains(t, exported, "not \uFFFD UTF-8")
 		for _, unwanted := range []string{"secret", "\xff", "gen_ai"} {
 			assert.NotContains(t, exported, unwanted)

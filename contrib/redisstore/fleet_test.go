@@ -95,7 +95,9 @@ func moveSlot(t *testing.T, cluster *redis.ClusterClient, nodes []*redis.Client,
 	require.NoError(t, to.Do(ctx, "CLUSTER", "SETSLOT", slot, "IMPORTING", id(from)).Err())
 	require.NoError(t, from.Do(ctx, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to)).Err())
 	migrate(int(from.ClusterCountKeysInSlot(ctx, slot).Val()) / 2)
-	for midway(); migrate(10); {
+	midway()
+	for more := true; more; {
+		more = migrate(10)
 	}
 	for _, node := range append([]*redis.Client{to, from}, nodes...) {
 		require.NoError(t, node.Do(ctx, "CLUSTER", "SETSLOT", slot, "NODE", id(to)).Err())

@@ -291,7 +291,7 @@ func TestPauseReachesOtherReplicasAlsoAfterARestart(t *testing.T) {
 			permit, _ = limited.Acquire(t.Context(), call)
 			return permit != nil
 		}, patience, poll)
-		require.NoError(t, permit.Done(&scheduler.Failure{Status: 429, RetryAfter: 5 * time.Minute}))
+		require.NoError(t, permit.Done(&scheduler.Failure{Status: 429, RetryAfter: time.Minute}))
 		require.Eventually(t, func() bool {
 			permit, err := other.Acquire(t.Context(), call)
 			if err == nil {

@@ -31,7 +31,7 @@ func smallDisk(t *testing.T) string {
 	}
 	dir, err := os.MkdirTemp("", "llmsched-disk-") //nolint:usetesting // PostgreSQL's account cannot enter a TempDir
 	require.NoError(t, err)
-	defer os.Remove(dir)
+	defer func() { assert.NoError(t, os.Remove(dir)) }()
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), diskVariable+"="+dir, "TMPDIR="+dir)
 	child.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}

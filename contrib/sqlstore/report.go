@@ -75,9 +75,14 @@ func (s *Store) report(ctx context.Context, query string, args []any, scan func(
 		return ErrClosed
 	}
 	var h head
-	err := s.read(ctx, s.readers, func(db reader) error {
+	readHead := func(db reader) error {
 		return s.scanHead(db.QueryRowContext(ctx, selectHead[s.database.dialect()]), &h)
-	})
+	}
+	err := s.read(ctx, s.readers, readHead)
+	// Each idle connection may have died with the server, and is dropped once it has failed.
+	for idle := s.readers.Stats().Idle; err != nil && s.database.dialect() == postgresDialect && ctx.Err() == nil && idle >= 0; idle-- {
+		err = s.read(ctx, s.readers, readHead)
+	}
 	if err != nil {
 		return err
 	}

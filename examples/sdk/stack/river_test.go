@@ -59,7 +59,8 @@ func runJob(ctx context.Context, t *testing.T, url string, s *scheduler.Schedule
 	ended, unsubscribe := client.Subscribe(river.EventKindJobCompleted, river.EventKindJobFailed, river.EventKindJobCancelled)
 	defer unsubscribe()
 
-	life, stop := context.WithTimeout(t.Context(), time.Minute)
+	life, stop := context.WithCancel(t.Context())
+	defer time.AfterFunc(time.Minute, stop).Stop()
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
