@@ -224,3 +224,11 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestEpochResetBefore2001IsATimeIfTheClockAgrees(t *testing.T) {
+	now := time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+	for _, reset := range []string{"946684830", "946684830000", "30"} {
+		header := http.Header{"X-Ratelimit-Remaining": {"5"}, "X-Ratelimit-Reset": {reset}}
+		assert.Equal(t, 30*time.Second, quota.Parse(header, now).Limits[0].Reset, reset)
+	}
+}

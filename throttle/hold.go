@@ -42,6 +42,7 @@ func (h *Hold) size() tally { return tally{1, h.input, h.output} }
 
 // Observe passes on the provider's reply. Call it as soon as the headers
 // arrive. Status 429 pauses the route; a retry hint with any other does not.
+// Status 413 says that the call was too large. For 503, see [Hold.Shed].
 // The limits of a second reply under the same Hold can only lower the model.
 func (h *Hold) Observe(status int, snapshot quota.Snapshot) {
 	t := h.throttle

@@ -210,3 +210,29 @@ func BenchmarkScrapeOf100000Tenants(b *testing.B) {
 		r.scrape()
 	}
 }
+
+func TestLearnedConcurrencyShows(t *testing.T) {
+	inBubble(t, prom.Config{}, scheduler.Config{}, func(t *testing.T, r *rig) {
+		server := make(chan struct{}, 4)
+		var calls sync.WaitGroup
+		for i := range int64(200) {
+			c := call("import")
+			c.Priority, c.Observed = scheduler.Batch, true
+			calls.Go(func() {
+				assert.NoError(t, r.Do(t.Context(), c, func(_ context.Context, p *scheduler.Permit) error {
+					output := 50 + i*131%350
+					server <- struct{}{}
+					time.Sleep(time.Duration(output) * 20 * time.Millisecond)
+					<-server
+					p.Observe(http.StatusOK, nil)
+					p.Report(spendcap.Usage{Output: output})
+					return nil
+				}))
+			})
+		}
+		calls.Wait()
+		learned := r.Snapshot().Routes[0].Quota.Concurrency
+		assert.InDelta(t, 4, learned, 2)
+		r.expect(samples{`route_learned_concurrency{route="m"}`: float64(learned)})
+	})
+}

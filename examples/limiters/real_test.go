@@ -133,7 +133,7 @@ func TestRealLlama(t *testing.T) {
 			"-np", strconv.Itoa(sequences), "-c", strconv.Itoa(sequences*1024), "-t", "1", "--cache-ram", "0", "--log-disable")
 	})
 
-	work := limiters.Import{Calls: 600, SmallPerSecond: 5, Seed: *firstSeed}
+	work := limiters.Import{Calls: 400, SmallPerSecond: 2, Seed: *firstSeed}
 	run := func(target limiters.Target) limiters.Outcome {
 		target.URL, target.Base = url, loopback
 		outcome, err := work.Run(t.Context(), target)

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -275,4 +276,32 @@ func TestMistypedNameDoesNotPassForAHealthyTenant(t *testing.T) {
 	assert.Contains(t, r.get("tenant=Acme").Body.String(), "Check the spelling")
 	assert.NotContains(t, r.get("tenant=acme").Body.String(), "Check the spelling")
 	assert.NotContains(t, r.get("").Body.String(), "Check the spelling")
+}
+
+func TestLearnedConcurrencyShows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, scheduler.Config{})
+		server := make(chan struct{}, 4)
+		var calls sync.WaitGroup
+		for i := range int64(200) {
+			c := call("import")
+			c.Priority, c.Observed = scheduler.Batch, true
+			calls.Go(func() {
+				assert.NoError(t, r.Do(t.Context(), c, func(_ context.Context, p *scheduler.Permit) error {
+					output := 50 + i*131%350
+					server <- struct{}{}
+					time.Sleep(time.Duration(output) * 20 * time.Millisecond)
+					<-server
+					p.Observe(http.StatusOK, nil)
+					p.Report(spendcap.Usage{Output: output})
+					return nil
+				}))
+			})
+		}
+		calls.Wait()
+		learned := r.Snapshot().Routes[0].Quota.Concurrency
+		assert.InDelta(t, 4, learned, 2)
+		assert.Contains(t, r.get("").Body.String(), fmt.Sprintf("batch waits at %d (learned)", learned))
+		assert.Regexp(t, fmt.Sprintf(`"learned_concurrency": ?%d,`, learned), r.get("format=json").Body.String())
+	})
 }
