@@ -20,7 +20,7 @@ const (
 	// coldShare of every known limit may go unanswered too.
 	coldShare = 1.0 / 32
 	// rampTime is how long a ramp takes to grow e-fold with time alone.
-	rampTime   = 7 * time.Second
+	rampTime = 7 * time.Second
 	// mostMadeUp bounds the growth that the first reply to state the limits allows at once.
 	mostMadeUp = 8
 	// rampIdle is the rest after which batch work starts cold again.
