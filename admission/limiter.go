@@ -72,6 +72,27 @@ func (l *Limiter) AdmitRef(ctx context.Context, ref *Ref, call Call) (Hold, erro
 // It suits a job that is about to be queued.
 func (l *Limiter) Check(call Call) error { return call.normalize() }
 
+// Preview takes nothing, and says what would keep the call waiting. With a Store
+// that is not a [Previewer], it goes by this replica's own calls.
+func (l *Limiter) Preview(ctx context.Context, call Call) (Verdict, error) {
+	if err := call.normalize(); err != nil || call.Limits.none() {
+		return Verdict{}, err
+	}
+	if s := l.shared; s != nil && s.previewer != nil {
+		return s.preview(ctx, Claim{ID: s.id(s.serial.Add(1)), Call: call})
+	}
+	shard := l.tenants.Of(call.Tenant)
+	shard.Lock()
+	defer shard.Unlock()
+	var t tenant
+	if known := shard.Get(call.Tenant); known != nil {
+		t = *known
+	}
+	now := l.clock.Now()
+	t.adopt(&call.Limits, now)
+	return t.judge(&call, now), nil
+}
+
 // admitLocal decides by this process's counts or, if the Store has granted the
 // call already, only adds to them.
 func (l *Limiter) admitLocal(ref *Ref, call *Call, granted bool) (Hold, error) {

@@ -36,6 +36,8 @@ const (
 // Refusal is the error of a call that may not start. The call took nothing.
 type Refusal struct {
 	Tenant string
+	// User is set if the ceiling is that user's own.
+	User string
 	// Ceiling is the one that keeps the call waiting longest, and Limit is its
 	// value. Both are zero when the Store failed.
 	Ceiling Ceiling
@@ -50,6 +52,9 @@ type Refusal struct {
 // Error names the tenant, the ceiling and the retry time.
 func (r *Refusal) Error() string {
 	text := fmt.Sprintf("admission: tenant %q: %v", r.Tenant, r.Unwrap())
+	if r.User != "" {
+		text += fmt.Sprintf(" for user %q", r.User)
+	}
 	if r.Limit > 0 {
 		text += fmt.Sprintf(" (limit %d)", r.Limit)
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/llmsched/llmsched/internal/rescue"
 )
 
 const (
@@ -22,24 +24,27 @@ const (
 
 // shared is the Limiter's side of a Store: timeouts, policy and backlog.
 type shared struct {
-	store    Store
-	timeout  time.Duration
-	failOpen bool
-	onError  func(context.Context, error)
-	replica  string
-	serial   atomic.Uint64
+	store     Store
+	previewer Previewer // nil if the Store is none
+	timeout   time.Duration
+	failOpen  bool
+	onError   func(context.Context, error)
+	replica   string
+	serial    atomic.Uint64
 
 	mu      sync.Mutex
 	backlog []Release
 }
 
 func newShared(cfg Config) *shared {
+	previewer, _ := cfg.Store.(Previewer)
 	return &shared{
-		store:    guardedStore{cfg.Store},
-		timeout:  cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
-		failOpen: cfg.FailOpen,
-		onError:  cfg.OnStoreError,
-		replica:  rand.Text()[:16] + "-",
+		previewer: previewer,
+		store:     guardedStore{cfg.Store},
+		timeout:   cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		failOpen:  cfg.FailOpen,
+		onError:   cfg.OnStoreError,
+		replica:   rand.Text()[:16] + "-",
 	}
 }
 
@@ -88,6 +93,19 @@ func (s *shared) take(ctx context.Context, claim Claim) (Verdict, error) {
 	verdict, err := s.store.Take(ctx, claim)
 	if err == nil && verdict.Ceiling == InFlight {
 		s.catchUp(ctx) // The slots in the way may be those of calls that have ended.
+	}
+	return verdict, err
+}
+
+func (s *shared) preview(ctx context.Context, claim Claim) (verdict Verdict, _ error) {
+	bounded, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	err := rescue.Call(func() (err error) {
+		verdict, err = s.previewer.Preview(bounded, claim)
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("admission: %w", s.report(ctx, err))
 	}
 	return verdict, err
 }

@@ -25,6 +25,12 @@ type Store interface {
 	Release(ctx context.Context, release Release) error
 }
 
+// Previewer is a [Store] that can answer a claim without charging it.
+type Previewer interface {
+	// Preview returns what Take would.
+	Preview(ctx context.Context, claim Claim) (Verdict, error)
+}
+
 // Claim asks a [Store] to admit a call. The call is valid and fits within its
 // own ceiling. RequestsPerMinute is at most 2^30, and token figures at most 2^50.
 type Claim struct {

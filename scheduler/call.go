@@ -13,8 +13,11 @@ import (
 
 // Limits on what a call may carry. They are far above real use.
 const (
-	maxNameBytes = 512
-	maxFallbacks = 8
+	maxNameBytes  = 512
+	maxFallbacks  = 8
+	maxBudgets    = 8
+	maxUserName   = 256 // bytes
+	maxBudgetName = 256 // bytes
 )
 
 // ErrInvalidCall matches the error for a Call that is malformed. The text names
@@ -50,6 +53,9 @@ type Call struct {
 	// Tenant is who pays and whose turn is used. It is required. Like Model and
 	// Route, it may be any text of up to 512 bytes.
 	Tenant string
+	// User is who calls, inside the tenant, in up to 256 bytes. A tenant's waiting users
+	// share its turns equally, and each is held to Plan.UserLimits. Empty means nobody.
+	User string
 	// Model selects the price and, by default, the route.
 	Model    string
 	Priority Priority
@@ -71,6 +77,16 @@ type Call struct {
 	// Zero means 2 s of waiting for an interactive call, and Plan.MaxWait for a
 	// batch call.
 	MaxWait time.Duration
+	// WaitForLimit makes an interactive call wait, inside MaxWait, for its tenant's or its
+	// user's rate limit, where it would be refused. Batch calls always do.
+	WaitForLimit bool
+
+	// Budgets, at most 8, must have room too, beside the plan's. Each needs a Shared name
+	// of up to 256 bytes, which is private to the tenant.
+	Budgets []spendcap.Budget
+	// OwnKey says that the call is sent on the tenant's own key: see Plan.OwnKeyFree.
+	// Each fallback says so for itself.
+	OwnKey bool
 
 	// Route names the quota to use. Empty means the tenant's Plan.Route or,
 	// failing that, the model's route.
@@ -94,8 +110,9 @@ type Call struct {
 
 // Target is another place to send a call.
 type Target struct {
-	Model string // empty: the call's own
-	Route string // empty: the model's route
+	Model  string // empty: the call's own
+	Route  string // empty: the model's route
+	OwnKey bool   // as Call.OwnKey
 }
 
 // Validate returns an error that matches ErrInvalidCall and names the first bad field.
@@ -110,6 +127,10 @@ func (c *Call) Validate() error {
 		return nameTooLong("Model", c.Model)
 	case len(c.Route) > maxNameBytes:
 		return nameTooLong("Route", c.Route)
+	case len(c.User) > maxUserName:
+		return invalidCall(fmt.Sprintf("User is %d bytes long; the limit is %d", len(c.User), maxUserName))
+	case len(c.Budgets) > maxBudgets:
+		return invalidCall(fmt.Sprintf("Budgets has %d entries; the limit is %d", len(c.Budgets), maxBudgets))
 	case c.Priority > Batch:
 		return invalidCall("Priority is neither Interactive nor Batch")
 	case badTokens != nil:
@@ -123,6 +144,14 @@ func (c *Call) Validate() error {
 	}
 	if err := c.Bill.Validate(); err != nil {
 		return invalidCall(err.Error())
+	}
+	for i, b := range c.Budgets {
+		if b.Private = true; b.Shared == "" || len(b.Shared) > maxBudgetName {
+			return invalidCall(fmt.Sprintf("Budgets[%d].Shared is %d bytes long; it must be a name of 1 to %d", i, len(b.Shared), maxBudgetName))
+		}
+		if err := b.Validate(); err != nil {
+			return invalidCall(fmt.Sprintf("Budgets[%d]: %v", i, err))
+		}
 	}
 	for i, target := range c.Fallbacks {
 		if len(target.Model) > maxNameBytes {

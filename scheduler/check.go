@@ -7,8 +7,8 @@ import (
 )
 
 // Check returns the *Refusal that would keep a batch call from starting for some time:
-// its tenant is paused, its breaker is open, or the call does not fit a budget. It does
-// not look at rate limits or routes. It reserves, counts and reports nothing, so a queue of
+// its tenant is paused, its breaker is open, or the call does not fit a budget or its user's
+// limits. It does not look at the tenant's rate limits or at routes. It reserves, counts and reports nothing, so a queue of
 // your own can ask before it spends a worker on the call. In shadow mode it refuses nothing.
 func (s *Scheduler) Check(ctx context.Context, call Call) error {
 	if err := call.Validate(); err != nil || s.Shadow() {
@@ -30,7 +30,10 @@ func (s *Scheduler) Check(ctx context.Context, call Call) error {
 		j := &job{s: s, tenant: t, since: now}
 		call.Priority = Batch
 		j.describe(&call)
-		err = t.Check(ctx, new(j.claim(now)))
+		claim := j.claim(now)
+		if err = t.Check(ctx, &claim); err == nil {
+			err = t.CheckUser(ctx, &claim)
+		}
 	}
 	return explain(err, call.Tenant, nil)
 }

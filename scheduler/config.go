@@ -32,6 +32,12 @@ type Config struct {
 	// PlanTimeout bounds a call of Plan, in wall time. Zero means 5 s.
 	PlanTimeout time.Duration
 
+	// TurnCost says what a turn cost, in any unit that is the same for all calls: tenants
+	// and users then share that, by their weights. Nil means tokens. It runs as OnEvent
+	// does, when an attempt ends. After a panic, or a result below 0 or above 2^56, the
+	// turn costs its tokens and there is an EventTurnCostFailed.
+	TurnCost func(Turn) int64
+
 	// Prices are by model. A capped tenant cannot call a model with no price.
 	Prices spendcap.Prices
 	// FallbackPrice, if set, prices the models that Prices lacks.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/llmsched/llmsched/internal/route"
 	"github.com/llmsched/llmsched/internal/tenant"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // pin returns the named tenant, which stays until it is unpinned.
@@ -154,9 +155,14 @@ func (s *Scheduler) loadPlan(ctx context.Context, name string) (*tenant.Plan, er
 
 // clone returns a copy that shares nothing with p.
 func (p Plan) clone() Plan {
-	p.Budgets = slices.Clone(p.Budgets)
-	for i := range p.Budgets {
-		p.Budgets[i].AlertAt = slices.Clone(p.Budgets[i].AlertAt)
-	}
+	p.Budgets = cloneBudgets(p.Budgets)
 	return p
+}
+
+func cloneBudgets(budgets []spendcap.Budget) []spendcap.Budget {
+	budgets = slices.Clone(budgets)
+	for i := range budgets {
+		budgets[i].AlertAt = slices.Clone(budgets[i].AlertAt)
+	}
+	return budgets
 }

@@ -18,7 +18,7 @@ type EventKind uint8
 // the call, tenant or route.
 const (
 	EventQueued          EventKind = iota + 1 // a call has to wait
-	EventDelayed                              // a tenant's batch work is parked: Reason, RetryAfter, Err
+	EventDelayed                              // a tenant's batch work, or the calls behind one limit or budget, must wait: Reason, RetryAfter, Err
 	EventStarted                              // a permit was given: Wait
 	EventFinished                             // a permit was settled: Wait, Duration, Usage, Estimated, Cost, Status, and on failure Err and Class
 	EventTimedOut                             // a permit outlived the timeout, or stalled and its call moved; EventFinished may still follow: Wait, Duration
@@ -36,6 +36,7 @@ const (
 	EventTenantResumed                        // by ResumeTenant
 	EventUsageDoubted                         // a count was not believed, so an estimate is charged: Err
 	EventHeldBack                             // one tenant's breaker on one route, where others are succeeding: Breaker
+	EventTurnCostFailed                       // Config.TurnCost gave no answer, so the turn costs its tokens: Err
 )
 
 // String returns a name in snake case, fit for a metric label.
@@ -43,7 +44,7 @@ func (k EventKind) String() string {
 	return nameOf([]string{
 		"none", "queued", "delayed", "started", "finished", "timed_out", "cancelled", "refused", "retrying", "rerouted",
 		"route_paused", "tenant_breaker", "provider_breaker", "budget_alert", "plan_failed", "store_failed",
-		"tenant_paused", "tenant_resumed", "usage_doubted", "held_back",
+		"tenant_paused", "tenant_resumed", "usage_doubted", "held_back", "turn_cost_failed",
 	}, k)
 }
 
@@ -60,7 +61,7 @@ type Event struct {
 	// Last says that the call ends here. Only a permit that timed out has a further event.
 	Last bool
 
-	Tenant, Model, Route string
+	Tenant, User, Model, Route string
 	// Pool is set if Route is the member of one. A call that waits names the pool as its Route.
 	Pool     string
 	Priority Priority

@@ -87,7 +87,7 @@ func (j *job) emit(via context.Context, e Event) {
 func (j *job) named(e Event) Event {
 	j.mu.Lock()
 	e.Tenant, e.Model, e.Attempt = j.tenant.Name(), cmp.Or(e.Model, j.model), cmp.Or(e.Attempt, int(j.permits))
-	e.Route = cmp.Or(e.Route, j.route.Name())
+	e.Route, e.User = cmp.Or(e.Route, j.route.Name()), j.User()
 	j.mu.Unlock()
 	e.Priority, e.Estimate = j.priority(), j.estimate()
 	return e

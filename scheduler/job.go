@@ -88,6 +88,7 @@ type rareFields struct {
 	bill    *spendcap.Bill
 	targets []Target // the call's own, then its fallbacks
 	past    *trouble
+	terms   *terms
 }
 
 // trouble is what a job keeps once something has gone wrong.
@@ -97,6 +98,7 @@ type trouble struct {
 	hops      int32          // attempts that went straight on to another member
 	reprieves int32          // times that it left for a fallback at its deadline
 	abandoned *abandoned
+	aside     *tenant.Aside // once it has stepped aside
 }
 
 // troubles returns a copy, to the goroutine that has the job or under its lock.
@@ -132,16 +134,17 @@ func (j *job) describe(call *Call) {
 	} else if !call.NoOutput {
 		j.entry.Output = cmp.Or(call.MaxOutput, j.s.cfg.DefaultMaxOutput)
 	}
+	defer j.keepTerms(call)
 	fallbacks := j.s.fallbacksOf(call)
-	if len(call.Tags) == 0 && call.Route == "" && len(fallbacks) == 0 {
+	if len(call.Tags) == 0 && call.Route == "" && len(fallbacks) == 0 && !call.OwnKey {
 		if call.Bill != nil {
 			j.rare = &rareFields{bill: call.Bill}
 		}
 		return
 	}
-	j.rare = &rareFields{bill: call.Bill, targets: append(make([]Target, 0, 1+len(fallbacks)), Target{Model: call.Model, Route: call.Route})}
+	j.rare = &rareFields{bill: call.Bill, targets: append(make([]Target, 0, 1+len(fallbacks)), Target{Model: call.Model, Route: call.Route, OwnKey: call.OwnKey})}
 	for _, fallback := range fallbacks {
-		j.rare.targets = append(j.rare.targets, Target{Model: cmp.Or(fallback.Model, call.Model), Route: fallback.Route})
+		j.rare.targets = append(j.rare.targets, Target{Model: cmp.Or(fallback.Model, call.Model), Route: fallback.Route, OwnKey: fallback.OwnKey})
 	}
 	if len(call.Tags) > 0 {
 		j.rare.tags = maps.Clone(call.Tags)
@@ -169,6 +172,8 @@ func (j *job) claim(now timeline.Instant) tenant.Claim {
 	c.Targets = j.targetsToPrice()
 	if j.rare != nil {
 		c.Tags, c.Bill = j.rare.tags, j.rare.bill
+		c.User, c.Budgets, c.Aside = j.User(), j.terms().budgets, j.troubles().aside
+		c.OwnKey = j.rare.targets != nil && j.rare.targets[j.target].OwnKey
 	}
 	if !c.Batch {
 		c.Wait = j.left(now)
@@ -198,7 +203,9 @@ func (j *job) targetsToPrice() []spendcap.Target {
 
 // ask is Ask for the goroutine that has the job.
 func (j *job) ask() route.Ask {
-	return route.Ask{Call: j.entry.Call, Route: j.route, Tenant: j.tenant.Name(), Deadline: j.entry.Deadline, Failed: j.troubles().failed}
+	return route.Ask{
+		Call: j.entry.Call, Route: j.route, Tenant: j.tenant.Name(), User: j.User(), Deadline: j.entry.Deadline, Failed: j.troubles().failed,
+	}
 }
 
 // prepare returns the attempt that has yet to start.

@@ -69,7 +69,7 @@ func (j *job) submit(ctx context.Context, call *Call) (p *Permit, err error) {
 	if j.tenant, err = s.tenants.Begin(call.Tenant, now); err != nil {
 		err = explain(err, call.Tenant, nil)
 		e := endEvent(err)
-		e.Tenant, e.Model, e.Priority = call.Tenant, call.Model, call.Priority
+		e.Tenant, e.User, e.Model, e.Priority = call.Tenant, call.User, call.Model, call.Priority
 		if e.Last = true; j.watched() != nil {
 			j.watched().report(ctx, e)
 		}
@@ -117,10 +117,14 @@ func (j *job) try(ctx context.Context, pressed bool, now timeline.Instant) (*Per
 		return j.queue(ctx, now)
 	}
 	a := j.prepare()
-	if err := j.admit(ctx, a, now); err != nil {
+	err := j.admit(ctx, a, now)
+	if now = j.s.timer.Now(); err != nil {
+		if why := j.reasonToStepAside(err, now); why != nil {
+			err = j.stepAside(ctx, why, now)
+		}
 		return nil, err
 	}
-	now = j.s.timer.Now()
+	j.tenant.LeaveLine(j.troubles().aside, true, now)
 	ask := j.ask()
 	if ask.Admit(&a.seat, now) {
 		j.seated(ctx, &a.seat, now)
@@ -214,6 +218,13 @@ func (j *job) takeTurn(ctx context.Context, d *route.Decision) (*Permit, error) 
 	if a.hooks.run(); back {
 		return nil, nil
 	}
+	if why := j.reasonToStepAside(err, now); why != nil {
+		j.giveUpSeat(&seat, now)
+		*d = route.Decision{}
+		err = j.stepAside(ctx, why, now)
+		seat.Route().Serve(now)
+		return nil, err
+	}
 	if a.seat = seat; err != nil {
 		return nil, err
 	}
@@ -285,6 +296,10 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	result := a.result(&v, &total, was, now)
 	hooks := a.deferHooks()
 	if was.state == permitOpen {
+		if p.s.cfg.TurnCost != nil {
+			a.turnSettler(result)(hooks, now)
+			now = p.s.timer.Now()
+		}
 		a.observeFailure(hooks, &v, &was, now)
 		if mayRetry {
 			next = a.planRetry(&v, now)
@@ -319,7 +334,9 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 func (a *attempt) vacate(ctx context.Context, v *verdict, result *spendcap.Result, repeating bool, now timeline.Instant) {
 	t, tokens := a.job.tenant, a.seat.Tokens(result.Usage)
 	t.EndLease(&a.lease)
-	a.turn.Settle(tokens)
+	if a.job.s.cfg.TurnCost == nil {
+		a.turn.Settle(tokens)
+	}
 	repeated := a.job.shed
 	a.job.shed = repeating && (repeated || a.seat.Shed())
 	blame, news := a.seat.Settle(&route.Ending{

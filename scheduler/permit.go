@@ -271,7 +271,12 @@ func (l *lessee) Lapse(now timeline.Instant) {
 	if output || p.usage.Total().Used {
 		v.class = ClassCancelled // a hang cannot be told from a call that is just too long
 	}
-	a.vacate(hooks, &v, &spendcap.Result{Usage: j.estimate(), Estimated: true, Duration: p.ends.Sub(a.started)}, false, now)
+	result := spendcap.Result{Usage: j.estimate(), Estimated: true, Duration: p.ends.Sub(a.started)}
+	if p.s.cfg.TurnCost != nil {
+		settle := a.turnSettler(result)
+		tell(hooks, func() { settle(p.parent, p.s.timer.Now()) })
+	}
+	a.vacate(hooks, &v, &result, false, now)
 	j.takeAbandoned().settleAside(output)
 	a.emit(hooks, Event{Kind: EventTimedOut, Wait: a.wait, Duration: now.Sub(a.started), Last: true})
 	j.s.tenants.Detach(func() {

@@ -30,10 +30,20 @@ type Plan struct {
 	// Route pins the tenant to a pool of its own, whatever the model.
 	Route string
 	// MaxQueued bounds the tenant's waiting batch calls, over all routes and
-	// queues. Zero means 10,000.
+	// queues. Zero means 10,000. Each user may have that many, and all together up
+	// to three times as many.
 	MaxQueued int
 	// MaxWait is the deadline of a batch call that sets none. Zero means 1 hour.
 	MaxWait time.Duration
+
+	// UserLimits are the ceilings of each of the tenant's users. A call that names
+	// no user has none.
+	UserLimits admission.Limits
+	// Markup is the multiple of the provider's cost that the tenant is charged, from
+	// 0.001 to 1,000, such as 1.2. Zero means 1.
+	Markup float64
+	// OwnKeyFree charges nothing for a call on the tenant's own key, and holds it to no budget.
+	OwnKeyFree bool
 }
 
 // Validate returns an error that names the first bad field.
@@ -45,11 +55,16 @@ func (p *Plan) Validate() error {
 		return fmt.Errorf("scheduler: Plan.MaxWait is negative (%v)", p.MaxWait)
 	case p.MaxQueued < 0:
 		return fmt.Errorf("scheduler: Plan.MaxQueued is negative (%d)", p.MaxQueued)
+	case p.Markup != 0 && !(p.Markup >= 0.001 && p.Markup <= 1000):
+		return fmt.Errorf("scheduler: Plan.Markup is %v; want 0, or a multiple from 0.001 to 1000 such as 1.2", p.Markup)
 	case len(p.Route) > maxNameBytes:
 		return fmt.Errorf("scheduler: Plan.Route is %d bytes long; the limit is %d", len(p.Route), maxNameBytes)
 	}
 	if err := p.Limits.Validate(); err != nil {
 		return fmt.Errorf("scheduler: Plan.Limits: %w", err)
+	}
+	if err := p.UserLimits.Validate(); err != nil {
+		return fmt.Errorf("scheduler: Plan.UserLimits: %w", err)
 	}
 	for i, budget := range p.Budgets {
 		if err := budget.Validate(); err != nil {
@@ -67,6 +82,10 @@ type planJSON struct {
 	Route     string            `json:"route,omitempty"`
 	MaxQueued int               `json:"max_queued,omitempty"`
 	MaxWait   string            `json:"max_wait,omitempty"`
+
+	UserLimits admission.Limits `json:"user_limits,omitzero"`
+	Markup     float64          `json:"markup,omitempty"`
+	OwnKeyFree bool             `json:"own_key_free,omitempty"`
 }
 
 // MarshalJSON writes the form that UnmarshalJSON reads.
@@ -80,6 +99,7 @@ func (p Plan) MarshalJSON() ([]byte, error) {
 	return json.Marshal(planJSON{
 		Weight: p.Weight, Limits: p.Limits, Budgets: p.Budgets,
 		Timeout: text(p.Timeout), Route: p.Route, MaxQueued: p.MaxQueued, MaxWait: text(p.MaxWait),
+		UserLimits: p.UserLimits, Markup: p.Markup, OwnKeyFree: p.OwnKeyFree,
 	})
 }
 
@@ -95,7 +115,10 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 	if raw == nil {
 		return errors.New("scheduler: plan is null; write {} for a plan with no limits")
 	}
-	plan := Plan{Weight: raw.Weight, Limits: raw.Limits, Budgets: raw.Budgets, Route: raw.Route, MaxQueued: raw.MaxQueued}
+	plan := Plan{
+		Weight: raw.Weight, Limits: raw.Limits, Budgets: raw.Budgets, Route: raw.Route, MaxQueued: raw.MaxQueued,
+		UserLimits: raw.UserLimits, Markup: raw.Markup, OwnKeyFree: raw.OwnKeyFree,
+	}
 	var err error
 	if plan.Timeout, err = time.ParseDuration(cmp.Or(raw.Timeout, "0")); err != nil {
 		return fmt.Errorf("scheduler: plan: timeout: %w", err)

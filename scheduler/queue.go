@@ -113,7 +113,9 @@ func (q *Queue[T]) take(ctx context.Context, impatient bool) (value T, _ *Permit
 		}
 		j := d.Entry.Waiter.(*job)
 		a := j.prepare()
-		a.parent, a.turn = ctx, turn
+		if a.parent, a.turn = ctx, turn; q.s.cfg.TurnCost != nil {
+			turn.Revise(j.tenant.ExpectedTurn())
+		}
 		p, err := j.follow(j.contextUnder(ctx), d)
 		if p != nil {
 			return j.owner.(*item[T]).value, p, nil

@@ -136,15 +136,16 @@ func (r retry) begin(ctx context.Context, j *job) (*Permit, error) {
 		return j.try(ctx, false, now)
 	}
 	j.prepareToWait(now)
-	b := &backoff{job: j, until: now.Add(r.after)}
+	b := &backoff{job: j, why: ReasonBackoff, until: now.Add(r.after)}
 	j.setBackoff(b)
 	j.s.timer.Set(&b.alarm, b.until, b)
 	return nil, j.reclaimIfWithdrawn()
 }
 
-// backoff is a job's sleep before its next attempt.
+// backoff is a job's sleep before its next attempt, or while it has stepped aside.
 type backoff struct {
 	job   *job
+	why   Reason
 	until timeline.Instant
 	alarm timer.Alarm
 }
@@ -163,7 +164,7 @@ func (b *backoff) Ring(timeline.Instant) {
 	b.job.owner.resume(func(ctx context.Context, j *job) (*Permit, error) {
 		now := j.s.timer.Now()
 		if j.left(now) <= 0 {
-			if err := j.enforce(ctx, j.expiryFor(ReasonBackoff, 0), EventRefused); err != nil {
+			if err := j.enforce(ctx, j.expiryFor(b.why, b.until.Sub(now)), EventRefused); err != nil {
 				return nil, err
 			}
 		}

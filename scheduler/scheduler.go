@@ -93,7 +93,8 @@ func (s *Scheduler) openTenants() (err error) {
 func (s *Scheduler) openRoutes() (err error) {
 	cfg := &s.cfg
 	s.routes, err = route.NewTable(route.Config{
-		Clock: cfg.Clock, Timer: s.timer, Breaker: cfg.ProviderBreaker, MaxInFlight: cfg.MaxInFlight, IgnoreLatency: cfg.IgnoreLatency, Reserve: cfg.Reserve, Force: s.Shadow(),
+		TurnCost: s.turnEstimator(),
+		Clock:    cfg.Clock, Timer: s.timer, Breaker: cfg.ProviderBreaker, MaxInFlight: cfg.MaxInFlight, IgnoreLatency: cfg.IgnoreLatency, Reserve: cfg.Reserve, Force: s.Shadow(),
 	})
 	if err != nil {
 		return fmt.Errorf("in Config.Reserve or Config.ProviderBreaker: %w", err)

@@ -13,6 +13,13 @@ func (s *Scheduler) Spent(ctx context.Context, tenant string) (spendcap.Money, e
 	return s.tenants.Ledger.Spent(ctx, tenant)
 }
 
+// Balances returns how budgets of the kind that calls bring stand for the tenant. As in
+// Call.Budgets, their names are private to it.
+func (s *Scheduler) Balances(ctx context.Context, tenant string, budgets ...spendcap.Budget) ([]spendcap.Balance, error) {
+	s.timer.Drain()
+	return s.tenants.Ledger.Balances(ctx, tenant, privateCopy(budgets))
+}
+
 // Totals sums usage and cost by tenant, date, model or tag.
 func (s *Scheduler) Totals(ctx context.Context, q spendcap.Query) ([]spendcap.Total, error) {
 	s.timer.Drain()
@@ -28,6 +35,7 @@ func (s *Scheduler) Records(ctx context.Context, q spendcap.Query) iter.Seq2[spe
 
 // Adjust charges or credits a tenant by hand. If the adjustment names no
 // budgets, it counts in those of the tenant's plan, shared ones included.
+// To name one that calls bring, set its Private field.
 func (s *Scheduler) Adjust(ctx context.Context, a spendcap.Adjustment) (err error) {
 	if a.Budgets == nil && a.Tenant != "" {
 		plan, err := s.Plan(ctx, a.Tenant)

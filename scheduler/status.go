@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
 	"github.com/llmsched/llmsched/internal/tenant"
 	"github.com/llmsched/llmsched/internal/timeline"
@@ -79,6 +80,9 @@ type TenantStatus struct {
 	Breaker      breaker.Status
 	// Budgets is set by Scheduler.Tenant only, since it may take a store.
 	Budgets []spendcap.Balance
+	// RateLimitedFor is set likewise. It is the time until its limits on requests and
+	// tokens have room for the smallest call, and 0 if they have now.
+	RateLimitedFor time.Duration `json:",omitempty"`
 }
 
 // Snapshot returns the state of the scheduler and its routes.
@@ -116,7 +120,7 @@ func (s *Scheduler) Tenants() iter.Seq[TenantStatus] {
 	}
 }
 
-// Tenant returns the state of one tenant with its budgets, fit to show to that
+// Tenant returns the state of one tenant with its budgets and rate limit, fit to show to that
 // tenant. If the plan or the store fails, the rest comes with the error.
 func (s *Scheduler) Tenant(ctx context.Context, tenant string) (TenantStatus, error) {
 	if err := (&Call{Tenant: tenant}).Validate(); err != nil {
@@ -129,6 +133,11 @@ func (s *Scheduler) Tenant(ctx context.Context, tenant string) (TenantStatus, er
 	}
 	if err == nil && len(plan.Budgets) > 0 {
 		status.Budgets, err = s.tenants.Ledger.Balances(ctx, tenant, plan.Budgets)
+	}
+	if limits := plan.Limits; err == nil && limits.RequestsPerMinute|limits.TokensPerMinute != 0 {
+		var verdict admission.Verdict
+		verdict, err = s.tenants.PreviewLimits(ctx, tenant, limits)
+		status.RateLimitedFor = verdict.RetryAfter
 	}
 	return status, err
 }
@@ -154,7 +163,7 @@ func (j *job) waitingFor(now timeline.Instant) (Reason, time.Duration) {
 		return reason, retryAfter
 	}
 	if b := j.backoff(); b != nil {
-		return ReasonBackoff, max(b.until.Sub(now), 0)
+		return b.why, max(b.until.Sub(now), 0)
 	}
 	if j.entry.Route() != nil {
 		o := new(j.Ask()).WaitingFor(j.Workers(), now)

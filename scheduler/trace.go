@@ -69,7 +69,7 @@ func (j *job) watch(ctx context.Context, call *Call) {
 		}
 		rescue.Hook(func() {
 			trace = s.cfg.Tracer.StartCall(ctx, Event{
-				CallID: id, Tenant: call.Tenant, Model: call.Model, Route: call.Route, Priority: call.Priority, Estimate: j.estimate(),
+				CallID: id, Tenant: call.Tenant, User: call.User, Model: call.Model, Route: call.Route, Priority: call.Priority, Estimate: j.estimate(),
 			}, from)
 		})
 	}

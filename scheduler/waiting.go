@@ -35,6 +35,7 @@ func (j *job) join(ctx context.Context, now timeline.Instant) error {
 func (j *job) leave(how tenant.Exit, now timeline.Instant) {
 	if j.joined {
 		j.joined = false
+		j.tenant.LeaveLine(j.troubles().aside, how == tenant.Started, now)
 		j.tenant.Leave(&j.waiter, how, now)
 	}
 }
@@ -98,7 +99,7 @@ func (j *job) drop(err error) (deliver func(urgent bool)) {
 // queue. A nil error means that the route was paused.
 func (j *job) waitsOut(ctx context.Context, err error) bool {
 	if refusal, ok := errors.AsType[*tenant.Refusal](err); ok {
-		return j.IsBatch() && refusal.Temporary()
+		return j.IsBatch() && refusal.Temporary() && !refusal.Narrow()
 	}
 	workerLeft := j.Workers() != nil && ctx.Err() != nil && j.withdrawal() == nil
 	return err == nil || workerLeft
@@ -108,7 +109,7 @@ func (j *job) waitsOut(ctx context.Context, err error) bool {
 // that they must wait out.
 func (j *job) holdBack(ctx context.Context, err error) {
 	no, ok := errors.AsType[*tenant.Refusal](err)
-	if ok && no.Temporary() && j.tenant.HoldBack(&j.waiter, no, j.s.timer.Now()) {
+	if ok && no.Temporary() && !no.Narrow() && j.tenant.HoldBack(&j.waiter, no, j.s.timer.Now()) {
 		e := endEvent(explain(err, j.tenant.Name(), j.route))
 		e.Kind = EventDelayed
 		j.emit(ctx, e)

@@ -11,6 +11,7 @@ type account struct {
 	latest day
 	open   int // holds that point here; such an account is not forgotten
 	past   *past
+	shared *sharedPart // nil for a tenant
 }
 
 // past is the part of an account that most calls do not touch.
@@ -135,7 +136,7 @@ func (s Standing) plus(t Standing) Standing {
 
 // claim gives an alert to claimant unless it has an owner, and returns the owner.
 func (a *account) claim(span Span, above Money, claimant string) (owner string, fresh bool) {
-	p := a.ensurePast()
+	p, span := a.ensurePast(), span.inMemory()
 	for _, c := range p.claims {
 		if c.from == span.From && c.to == span.To && c.above == above {
 			return c.claimant, false

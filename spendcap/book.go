@@ -14,9 +14,9 @@ import (
 // Its owner's lock guards it.
 type book struct {
 	tenants idle.Map[string, *account]
-	shared  *idle.Map[string, *account] // common to all of a Ledger's books
-	oldest  Date                        // earlier days are forgotten
-	leases  agenda.Agenda[*posting]     // of held postings
+	shared  *sharedAccounts         // common to all of a Ledger's books
+	oldest  Date                    // earlier days are forgotten
+	leases  agenda.Agenda[*posting] // of held postings
 }
 
 type state uint8
@@ -33,21 +33,23 @@ const (
 type posting struct {
 	id            string
 	tenant, model string
+	user          string
 	tags          []tag
 	sharedNames   []string
+	lifetimes     []LifetimeAccount
 	date          Date
 	state         state
 	held          Money
 	estimate      Usage
 	unpriced      bool
 
-	accounts []*account // the tenant's, then one for each of sharedNames
+	accounts []*account // the tenant's, then one for each of sharedNames and of lifetimes
 
 	lease agenda.Alarm[*posting]
 	call  *call // that holds this posting, in a Ledger
 }
 
-func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) }
+func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) || b.shared.mayForget(a) }
 
 func (b *book) pin(in *idle.Map[string, *account], name string, ref *Ref) *account {
 	a, found := in.Find(name, (*idle.Ref[*account])(ref))
@@ -63,32 +65,55 @@ func (b *book) pin(in *idle.Map[string, *account], name string, ref *Ref) *accou
 func (b *book) open(p *posting, ref *Ref) {
 	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant, ref))
 	for _, name := range p.sharedNames {
-		p.accounts = append(p.accounts, b.pin(b.shared, name, nil))
+		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name, nil))
+	}
+	for _, lifetime := range p.lifetimes {
+		p.accounts = append(p.accounts, b.pin(&b.shared.lifetimes, lifetime.Name, nil))
 	}
 }
 
-func (p *posting) close() {
+func (b *book) close(p *posting) {
 	for _, a := range p.accounts {
 		a.open--
 	}
+	for i, lifetime := range p.lifetimes {
+		b.shared.keep(p.accounts[1+len(p.sharedNames)+i], lifetime)
+	}
 }
 
-func (p *posting) account(shared string) *account {
-	if shared == "" {
+func (p *posting) isShared() bool { return len(p.sharedNames)+len(p.lifetimes) > 0 }
+
+func (p *posting) lifetimeIndex(name string) int {
+	return slices.IndexFunc(p.lifetimes, func(a LifetimeAccount) bool { return a.Name == name })
+}
+
+func (p *posting) account(span Span) *account {
+	switch {
+	case span.Shared == "":
 		return p.accounts[0]
+	case span.Lifetime:
+		return p.accounts[1+len(p.sharedNames)+p.lifetimeIndex(span.Shared)]
 	}
-	return p.accounts[1+slices.Index(p.sharedNames, shared)]
+	return p.accounts[1+slices.Index(p.sharedNames, span.Shared)]
+}
+
+// day returns the day that p counts on in its ith account.
+func (b *book) day(p *posting, i int) *day {
+	if i > len(p.sharedNames) {
+		return p.accounts[i].day(allTime, b.oldest)
+	}
+	return p.accounts[i].day(p.date, b.oldest)
 }
 
 // hold takes an open posting from unknown to held, unless a sum would overflow.
 func (b *book) hold(p *posting, deadline timeline.Instant) bool {
-	for _, a := range p.accounts {
-		if _, ok := add(a.day(p.date, b.oldest).Held, p.held); !ok {
+	for i := range p.accounts {
+		if _, ok := add(b.day(p, i).Held, p.held); !ok {
 			return false
 		}
 	}
-	for _, a := range p.accounts {
-		a.day(p.date, b.oldest).Held += p.held
+	for i := range p.accounts {
+		b.day(p, i).Held += p.held
 	}
 	p.state = held
 	b.leases.Set(&p.lease, deadline, p)
@@ -99,8 +124,8 @@ func (b *book) hold(p *posting, deadline timeline.Instant) bool {
 func (b *book) withdraw(p *posting) {
 	switch p.state {
 	case held:
-		for _, a := range p.accounts {
-			a.day(p.date, b.oldest).Held -= p.held
+		for i := range p.accounts {
+			b.day(p, i).Held -= p.held
 		}
 		b.leases.Clear(&p.lease)
 	case provisional:
@@ -116,13 +141,16 @@ func (p *posting) estimated() tally { return tallyOf(p.estimate, p.held, TimedOu
 // charge reports whether every sum stayed in range.
 func (b *book) charge(p *posting, t *tally) bool {
 	exact := true
-	for i, a := range p.accounts {
-		d := a.day(p.date, b.oldest)
+	for i := range p.accounts {
+		d := b.day(p, i)
 		spent, ok := add(d.Spent, t.cost)
 		d.Spent, d.charged, exact = spent, true, exact && ok
 		if i == 0 {
 			d.count(p.model, p.tags, t)
 		}
+	}
+	if p.user != "" || p.isShared() {
+		b.breakDown(p, t)
 	}
 	return exact
 }
@@ -136,16 +164,20 @@ func (b *book) lapsed(now timeline.Instant) *posting {
 	return b.leases.Pop()
 }
 
-// find returns the shared account, or the tenant's if shared is empty, or nil.
-func (b *book) find(tenant, shared string) *account {
-	if shared != "" {
-		return b.shared.Get(shared)
+// find returns the account of a span, or nil.
+func (b *book) find(tenant string, span Span) *account {
+	switch {
+	case span.Lifetime:
+		return b.shared.lifetimes.Get(span.Shared)
+	case span.Shared != "":
+		return b.shared.periodic.Get(span.Shared)
 	}
 	return b.tenants.Get(tenant)
 }
 
 func (b *book) standing(tenant string, span Span) Standing {
-	return b.find(tenant, span.Shared).standing(span.From, span.To)
+	span = span.inMemory()
+	return b.find(tenant, span).standing(span.From, span.To)
 }
 
 func (b *book) standings(q StandingQuery) []Standing {

@@ -4,24 +4,28 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
 // Period is how often a budget resets, at midnight in the Ledger's time zone.
 type Period uint8
 
-// The periods. A Week starts on Monday.
+// The periods. A Week starts on Monday. A Lifetime budget never resets, as suits an
+// agent's run or prepaid credit. It has a Shared name, and starts at 0 when first named.
 const (
 	Day Period = iota
 	Week
 	Month
+	Lifetime
 )
 
-var periodNames = [...]string{Day: "day", Week: "week", Month: "month"}
+var periodNames = [...]string{Day: "day", Week: "week", Month: "month", Lifetime: "lifetime"}
 
-// String returns day, week or month.
+// String returns day, week, month or lifetime.
 func (p Period) String() string {
-	if p > Month {
+	if p > Lifetime {
 		return fmt.Sprintf("Period(%d)", uint8(p))
 	}
 	return periodNames[p]
@@ -32,13 +36,13 @@ func (p Period) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Period) UnmarshalText(text []byte) error {
-	for known := Day; known <= Month; known++ {
+	for known := Day; known <= Lifetime; known++ {
 		if string(text) == known.String() {
 			*p = known
 			return nil
 		}
 	}
-	return fmt.Errorf("spendcap: period %q is not day, week or month", text)
+	return fmt.Errorf("spendcap: period %q is not day, week or month, nor lifetime", text)
 }
 
 // Budget caps what is spent in a period.
@@ -54,6 +58,15 @@ type Budget struct {
 	AlertAt []float64 `json:"alert_at,omitzero"`
 	// AlertOnly makes the budget alert and never refuse.
 	AlertOnly bool `json:"alert_only,omitzero"`
+	// Private makes the Shared name the tenant's alone, so that another tenant's
+	// budget of the same name is another budget.
+	Private bool `json:"private,omitzero"`
+	// StartDay is the day on which a Month begins, or the last day of a month that
+	// is shorter. 0 means 1.
+	StartDay int `json:"start_day,omitzero"`
+	// ForgetAfter lets a Lifetime budget be forgotten, and so start again at 0, once
+	// no call has named it for this long. 0 means never. Of several, the longest holds.
+	ForgetAfter time.Duration `json:"forget_after_ns,omitzero"`
 }
 
 const (
@@ -75,10 +88,20 @@ func (b *Budget) validate() error {
 	switch {
 	case b.Cap < 0:
 		return badField("Cap", "is negative: %v", b.Cap)
-	case b.Period > Month:
+	case b.Period > Lifetime:
 		return badField("Period", "is unknown: %d", b.Period)
 	case len(b.Shared) > MaxName:
 		return tooLong("Shared", b.Shared, MaxName)
+	case b.Shared == "" && b.Period == Lifetime:
+		return badField("Period", "is lifetime, which needs a Shared name")
+	case b.Shared == "" && b.Private:
+		return badField("Private", "is set, which needs a Shared name")
+	case !b.Private && looksPrivate(b.Shared):
+		return badField("Shared", "is %.60q, which is the stored form of a private name", b.Shared)
+	case b.StartDay < 0 || b.StartDay > maxMonth || b.StartDay != 0 && b.Period != Month:
+		return badField("StartDay", "is %d for a %v budget; it is 1 to %d, and only for a month", b.StartDay, b.Period, maxMonth)
+	case b.ForgetAfter < 0 || b.ForgetAfter != 0 && b.Period != Lifetime:
+		return badField("ForgetAfter", "is %v for a %v budget; it is above 0, and only for a lifetime", b.ForgetAfter, b.Period)
 	case len(b.AlertAt) > maxAlerts:
 		return badField("AlertAt", "has %d thresholds; the limit is %d", len(b.AlertAt), maxAlerts)
 	}
@@ -88,6 +111,31 @@ func (b *Budget) validate() error {
 		}
 	}
 	return nil
+}
+
+const privatePrefix = "private:"
+
+// privateName gives the tenant's length, so that no two pairs of names make the same one.
+func privateName(tenant, name string) string {
+	return privatePrefix + strconv.Itoa(len(tenant)) + ":" + tenant + "/" + name
+}
+
+func looksPrivate(name string) bool {
+	rest, found := strings.CutPrefix(name, privatePrefix)
+	if !found {
+		return false
+	}
+	length, rest, _ := strings.Cut(rest, ":")
+	n, err := strconv.Atoi(length)
+	return err == nil && 0 < n && n < len(rest) && rest[n] == '/'
+}
+
+// account returns the name under which the budget is kept, which is empty for the tenant's own.
+func (b *Budget) account(tenant string) string {
+	if b.Private {
+		return privateName(tenant, b.Shared)
+	}
+	return b.Shared
 }
 
 func (b *Budget) shares() []float64 {
@@ -128,7 +176,7 @@ func (b *Budget) appendThresholds(amounts []Money) []Money {
 
 func (b *Budget) alert(tenant string, above, spent Money, cal *calendar) Alert {
 	i := slices.IndexFunc(b.shares(), func(share float64) bool { return b.threshold(share) == above })
-	return Alert{Tenant: tenant, Budget: *b, Threshold: b.shares()[i], Spent: spent, Resets: cal.periods[b.Period].resets}
+	return Alert{Tenant: tenant, Budget: *b, Threshold: b.shares()[i], Spent: spent, Resets: cal.period(b).resets}
 }
 
 func capped(budgets []Budget) bool {
@@ -148,15 +196,16 @@ type Alert struct {
 	// Threshold is the share of the cap that was passed, such as 0.9.
 	Threshold float64
 	Spent     Money
-	Resets    time.Time
+	Resets    time.Time // zero for a Lifetime
 }
 
 // Balance is how a budget stands in its current period.
 type Balance struct {
-	Budget Budget    `json:"budget"`
-	Spent  Money     `json:"spent"`
-	Held   Money     `json:"held"`
-	Resets time.Time `json:"resets"`
+	Budget Budget `json:"budget"`
+	Spent  Money  `json:"spent"`
+	Held   Money  `json:"held"`
+	// Resets is zero for a Lifetime.
+	Resets time.Time `json:"resets,omitzero"`
 }
 
 // Left returns what a new call could hold, which is never negative.

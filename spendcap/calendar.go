@@ -1,6 +1,7 @@
 package spendcap
 
 import (
+	"math"
 	"sort"
 	"time"
 )
@@ -9,10 +10,17 @@ import (
 // changed, so a call keeps the one that it was admitted under.
 type calendar struct {
 	today   Date
-	periods [Month + 1]period
-	kept    Date // earlier days are forgotten
+	periods [Lifetime + 1]period
+	months  [maxMonth + 1]period // by Budget.StartDay
+	kept    Date                 // earlier days are forgotten
 	leap    leap
 }
+
+const (
+	maxMonth = 31 // days
+	// allTime is the one day of a lifetime account in memory. No retention reaches it.
+	allTime Date = math.MaxInt32
+)
 
 type period struct {
 	from, to Date
@@ -23,13 +31,26 @@ func newCalendar(now time.Time, zone *time.Location) *calendar {
 	today := DateOf(now.In(zone))
 	civil := today.utc()
 	monday := today - Date((civil.Weekday()+6)%7)
-	first := civil.AddDate(0, 0, 1-civil.Day())
 	between := func(from, to Date) period { return period{from, to, startOf(to+1, zone)} }
-	return &calendar{today: today, periods: [...]period{
-		Day:   between(today, today),
-		Week:  between(monday, monday+6),
-		Month: between(DateOf(first), DateOf(first.AddDate(0, 1, -1))),
+	c := &calendar{today: today, periods: [...]period{
+		Day:      between(today, today),
+		Week:     between(monday, monday+6),
+		Lifetime: {from: allTime, to: allTime},
 	}}
+	for day := 1; day <= maxMonth; day++ {
+		start := func(monthsOn time.Month) Date {
+			first := DateOf(time.Date(civil.Year(), civil.Month()+monthsOn, 1, 0, 0, 0, 0, time.UTC))
+			last := DateOf(first.utc().AddDate(0, 1, -1))
+			return min(first+Date(day)-1, last)
+		}
+		if start(0) <= today {
+			c.months[day] = between(start(0), start(1)-1)
+		} else {
+			c.months[day] = between(start(-1), start(0)-1)
+		}
+	}
+	c.periods[Month] = c.months[1]
+	return c
 }
 
 // startOf searches for the first second of d, because daylight saving gives
@@ -42,9 +63,19 @@ func startOf(d Date, zone *time.Location) time.Time {
 	return time.Unix(earliest+int64(offset), 0).In(zone)
 }
 
-func (c *calendar) span(b *Budget) Span {
-	p := &c.periods[b.Period]
-	return Span{Shared: b.Shared, From: p.from, To: p.to}
+func (c *calendar) period(b *Budget) *period {
+	if b.StartDay > 0 {
+		return &c.months[b.StartDay]
+	}
+	return &c.periods[b.Period]
+}
+
+func (c *calendar) span(account string, b *Budget) Span {
+	if b.Period == Lifetime {
+		return Span{Shared: account, Lifetime: true}
+	}
+	p := c.period(b)
+	return Span{Shared: account, From: p.from, To: p.to}
 }
 
 // holdsAt reports whether c is still the calendar to go by.

@@ -19,11 +19,13 @@ type call struct {
 	serial     uint64
 	route      string
 	batch      bool
+	markup     markup
 	budgets    []Budget
+	names      []string     // of their accounts
 	prices     *priceList   // as at admission
 	price      *Price       // of a call that pays for four counts alone
 	reserved   *reservation // of any other
-	spare      Money        // what is held beyond the estimate at the chosen target
+	expected   Money        // the provider's cost of the estimate, at the chosen target
 	admitted   time.Time
 	calendar   *calendar
 
@@ -36,9 +38,14 @@ func (c *call) describe(in *Call) {
 	c.tenant, c.model, c.route, c.batch = in.Tenant, in.Model, in.Route, in.Batch
 	c.estimate, c.state, c.id = in.Estimate, unknown, ""
 	c.budgets = append(c.budgets[:0], in.Budgets...)
-	c.sharedNames, c.tags = c.sharedNames[:0], c.tags[:0]
+	c.user, c.markup = in.User, markupOf(in)
+	c.names, c.sharedNames, c.lifetimes, c.tags = c.names[:0], c.sharedNames[:0], c.lifetimes[:0], c.tags[:0]
 	for i := range in.Budgets {
-		if name := in.Budgets[i].Shared; name != "" && !slices.Contains(c.sharedNames, name) {
+		b := &in.Budgets[i]
+		name := b.account(in.Tenant)
+		if c.names = append(c.names, name); b.Period == Lifetime {
+			c.addLifetime(LifetimeAccount{Name: name, ForgetAfter: b.ForgetAfter})
+		} else if name != "" && !slices.Contains(c.sharedNames, name) {
 			c.sharedNames = append(c.sharedNames, name)
 		}
 	}
@@ -46,6 +53,18 @@ func (c *call) describe(in *Call) {
 		c.tags = appendTags(c.tags, in.Tags)
 	}
 }
+
+func (c *call) addLifetime(a LifetimeAccount) {
+	switch i := c.lifetimeIndex(a.Name); {
+	case i < 0:
+		c.lifetimes = append(c.lifetimes, a)
+	case a.keep() > c.lifetimes[i].keep():
+		c.lifetimes[i] = a
+	}
+}
+
+// span returns the days that the call's ith budget covers.
+func (c *call) span(i int) Span { return c.calendar.span(c.names[i], &c.budgets[i]) }
 
 func appendTags(list []tag, tags map[string]string) []tag {
 	for key, value := range tags {
@@ -70,7 +89,8 @@ func (c *call) record(ch *charge) Record {
 		Usage: ch.Usage, Rates: c.price.rates(ch.Usage), Cost: ch.cost,
 		Estimated: ch.Estimated, Unpriced: ch.unpriced, Provisional: ch.provisional,
 		Wait: ch.Wait, Duration: ch.Duration, Outcome: ch.Outcome, Note: ch.note,
-		Shared: append([]string(nil), c.sharedNames...),
+		Shared: append([]string(nil), c.sharedNames...), Lifetimes: append([]LifetimeAccount(nil), c.lifetimes...),
+		User: c.user, ProviderCost: ch.providerCost,
 	}
 	if ch.Bill != nil {
 		r.RequestID = cleanText(ch.Bill.RequestID)

@@ -13,11 +13,13 @@ import (
 type charge struct {
 	Result
 
-	cost        Money
-	invoice     *invoice // nil if the call's own price gives the cost
-	unpriced    bool
-	provisional bool
-	note        string
+	cost         Money
+	providerCost Money    // set if there is a markup
+	invoice      *invoice // nil if the call's own price gives the cost
+	unpriced     bool
+	provisional  bool
+	note         string
+	once         bool // it is an adjustment with an ID
 }
 
 // reservation is what a call with a Bill holds.
@@ -56,6 +58,7 @@ func (c *call) reserve(b *Bill, force bool) (err error) {
 		}
 		c.held, err = c.price.cost(c.estimate, "Call.Estimate")
 	}
+	c.expected, c.held = c.held, c.markup.apply(c.held)
 	if err == nil && c.unpriced && !force && capped(c.budgets) {
 		return &Refusal{Tenant: c.tenant, Model: c.model, cause: ErrUnpriced}
 	}
@@ -81,11 +84,12 @@ func (c *call) reserveBill(b *Bill) error {
 func (c *call) atEstimate() charge {
 	ch := charge{Result: Result{Outcome: TimedOut}, provisional: true}
 	c.chargeEstimate(&ch)
+	c.markUp(&ch)
 	return ch
 }
 
 func (c *call) chargeEstimate(ch *charge) {
-	ch.Usage, ch.Estimated, ch.cost, ch.unpriced, ch.invoice = c.estimate, true, c.held-c.spare, c.unpriced, nil
+	ch.Usage, ch.Estimated, ch.cost, ch.unpriced, ch.invoice = c.estimate, true, c.expected, c.unpriced, nil
 	if c.reserved != nil {
 		ch.invoice = &c.reserved.invoice
 	}
@@ -93,8 +97,9 @@ func (c *call) chargeEstimate(ch *charge) {
 
 // bill prices a result. One that makes no sense is charged the estimate, since
 // the call was sent, and is reported.
-func (c *call) bill(r *Result) (charge, error) {
-	ch := charge{Result: *r, unpriced: c.unpriced}
+func (c *call) bill(r *Result) (ch charge, _ error) {
+	ch = charge{Result: *r, unpriced: c.unpriced}
+	defer c.markUp(&ch)
 	ch.Outcome = cmp.Or(r.Outcome, Succeeded)
 	badOutcome := r.validate()
 	if badOutcome != nil {
@@ -145,7 +150,7 @@ func (c *call) chargeBill(b *Bill, ch *charge) error {
 		return fmt.Errorf("spendcap: cost of Result.Bill: %w", ErrOverflow)
 	}
 	unpriced := inv.unpriced && inv.cost == 0
-	if unpriced && c.held > 0 {
+	if unpriced && c.expected > 0 {
 		c.chargeEstimate(ch) // what was admitted at a price does not turn out free
 		return nil
 	}

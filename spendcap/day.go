@@ -27,6 +27,8 @@ type day struct {
 type rows struct {
 	tallies      map[rowKey]*tally
 	models, tags int
+	users        map[string]*breakdown
+	usersLeftOut bool
 }
 
 type tag struct{ key, value string }
@@ -60,13 +62,20 @@ func (d *day) count(model string, tags []tag, t *tally) {
 	}
 }
 
+func (d *day) rows() *rows {
+	if d.more == nil {
+		d.more = &rows{models: 1}
+	}
+	return d.more
+}
+
 // row finds or makes a row. Rows are never removed, so a key that was folded
 // into Other once always is, and a correction finds the row that was charged.
 func (d *day) row(k rowKey) *tally {
-	if d.more == nil {
-		d.more = &rows{tallies: make(map[rowKey]*tally), models: 1}
+	r := d.rows()
+	if r.tallies == nil {
+		r.tallies = make(map[rowKey]*tally)
 	}
-	r := d.more
 	if t := r.tallies[k]; t != nil {
 		return t
 	}
@@ -104,6 +113,10 @@ func (r *rows) fold(k rowKey) rowKey {
 
 func (d *day) summarize(tenant string, q *Query, s *summary) {
 	if !q.covers(d.date) {
+		return
+	}
+	if q.User != "" {
+		d.summarizeUser(q, s)
 		return
 	}
 	if k := (rowKey{model: d.model}); q.selectsRow(k) {

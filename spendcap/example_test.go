@@ -101,7 +101,7 @@ func ExampleWriteCSV() {
 		log.Fatal(err)
 	}
 	// Output:
-	// v,id,time,date,tenant,model,route,batch,input_tokens,cache_read_tokens,cache_write_tokens,output_tokens,input_rate,cache_read_rate,cache_write_rate,output_rate,cost,estimated,unpriced,provisional,wait_ns,duration_ns,outcome,shared,tags,note,request_id,priced_as,service_tier,items
+	// v,id,time,date,tenant,model,route,batch,input_tokens,cache_read_tokens,cache_write_tokens,output_tokens,input_rate,cache_read_rate,cache_write_rate,output_rate,cost,estimated,unpriced,provisional,wait_ns,duration_ns,outcome,shared,tags,note,request_id,priced_as,service_tier,items,user,lifetimes,provider_cost
 }
 
 func ExampleLoadLiteLLM() {

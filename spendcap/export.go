@@ -99,11 +99,14 @@ var csvColumns = []struct {
 	{"priced_as", func(r *Record) string { return textCell(r.PricedAs) }},
 	{"service_tier", func(r *Record) string { return textCell(r.ServiceTier) }},
 	{"items", func(r *Record) string { return cmp.Or(jsonCell(r.Items), "[]") }},
+	{"user", func(r *Record) string { return textCell(r.User) }},
+	{"lifetimes", func(r *Record) string { return cmp.Or(jsonCell(r.Lifetimes), "[]") }},
+	{"provider_cost", func(r *Record) string { return r.providerCost().String() }},
 }
 
 func intCell[T ~int64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
-func jsonCell[T []string | map[string]string | []Item](value T) string {
+func jsonCell[T []string | map[string]string | []Item | []LifetimeAccount](value T) string {
 	if len(value) == 0 {
 		return ""
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"io"
 	"iter"
 	"os"
@@ -54,7 +55,8 @@ func TestExportFormatsAreKept(t *testing.T) {
 		require.NoError(t, write(&out, yielding(nil, records...)))
 		want := string(fixture(t, name))
 		if header, rows, _ := strings.Cut(want, "\n"); strings.HasSuffix(name, ".csv") {
-			want = header + ",request_id,priced_as,service_tier,items\n" + strings.ReplaceAll(rows, "\n", ",,,,[]\n")
+			want = header + ",request_id,priced_as,service_tier,items,user,lifetimes,provider_cost\n" +
+				fmt.Sprintf(strings.ReplaceAll(rows, "\n", ",,,,[],,[],%s\n"), "0.019656", "0.00")
 		}
 		require.Equal(t, want, out.String(), "new columns go at the end")
 	}

@@ -1,6 +1,7 @@
 package spendcap
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -39,6 +40,18 @@ func (h Hold) Charge(ctx context.Context, r *Result) (cost Money, estimated bool
 		err = invalid
 	}
 	return ch.cost, ch.Estimated, err
+}
+
+// Quote returns what the provider's cost of a result would be, with no markup, and
+// changes nothing. It is 0 once the hold has ended.
+func (h Hold) Quote(r *Result) Money {
+	c := h.lock()
+	if c == nil {
+		return 0
+	}
+	defer c.shard.mu.Unlock()
+	ch, _ := c.bill(r) // Settle reports it
+	return cmp.Or(ch.providerCost, ch.cost)
 }
 
 // Cancel frees the hold of a call that was never sent. It costs 0 and leaves no record.
@@ -96,7 +109,8 @@ func (l *Ledger) finishAndUnlock(ctx context.Context, c *call, ch *charge) error
 
 // concludeLocked moves c to its next state and notes the record, if there is one.
 func (l *Ledger) concludeLocked(c *call, ch *charge, n *news) {
-	if l.onRecord != nil {
+	// Only the Store knows whether an adjustment with an ID is news.
+	if l.onRecord != nil && (l.remote == nil || ch == nil || !ch.once) {
 		if ch != nil {
 			n.records = append(n.records, c.record(ch))
 		} else if c.state == provisional {

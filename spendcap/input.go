@@ -10,17 +10,22 @@ import (
 
 // Limits on one call. Past one, the call gets an error that names the field.
 const (
-	MaxName     = 1024 // bytes in a tenant, model, route or shared budget name, or a note
+	MaxName     = 1024 // bytes in a tenant, user, model, route or shared budget name, or a note
 	MaxBudgets  = 16
 	MaxTags     = 16
 	MaxTagKey   = 64  // bytes
 	MaxTagValue = 256 // bytes
 )
 
+// maxPrivate leaves room for the rest of a private name's stored form.
+const maxPrivate = 1000
+
 // Call describes a call that wants to start.
 type Call struct {
 	// Tenant is required.
 	Tenant, Model, Route string
+	// User is who made the call, for its record and the totals.
+	User string
 	// Batch is the call's priority, for its record. It does not change the price.
 	Batch bool
 	// Tags go to the record and the totals. They are copied.
@@ -39,6 +44,11 @@ type Call struct {
 	Lease time.Duration
 	// Force holds even past a cap, without a price or without the Store.
 	Force bool
+	// Markup is the multiple of the provider's cost that is charged, to the nearest
+	// millionth, such as 1.2. 0 means 1.
+	Markup float64
+	// Free charges nothing, and still records the provider's cost.
+	Free bool
 }
 
 // Result says how a call that was sent ended.
@@ -59,8 +69,11 @@ func (c *Call) validate() error {
 	switch {
 	case c.Tenant == "":
 		err = badField("Tenant", "is empty")
-	case max(len(c.Tenant), len(c.Model), len(c.Route)) > MaxName:
-		err = cmp.Or(tooLong("Tenant", c.Tenant, MaxName), tooLong("Model", c.Model, MaxName), tooLong("Route", c.Route, MaxName))
+	case max(len(c.Tenant), len(c.Model), len(c.Route), len(c.User)) > MaxName:
+		err = cmp.Or(tooLong("Tenant", c.Tenant, MaxName), tooLong("Model", c.Model, MaxName), tooLong("Route", c.Route, MaxName),
+			tooLong("User", c.User, MaxName))
+	case c.Markup != 0 && !(c.Markup >= minMarkup && c.Markup <= maxMarkup):
+		err = badField("Markup", "is %v; want 0, or a multiple from %v to %v such as 1.2", c.Markup, minMarkup, maxMarkup)
 	case c.Lease < 0:
 		err = badField("Lease", "is negative: %v", c.Lease)
 	case len(c.Tags) > 0:
@@ -72,16 +85,19 @@ func (c *Call) validate() error {
 	if err != nil {
 		return err
 	}
-	return validateBudgets(c.Budgets)
+	return validateBudgets(c.Tenant, c.Budgets)
 }
 
-func validateBudgets(budgets []Budget) error {
+func validateBudgets(tenant string, budgets []Budget) error {
 	if len(budgets) > MaxBudgets {
 		return badField("Budgets", "has %d budgets; the limit is %d", len(budgets), MaxBudgets)
 	}
 	for i := range budgets {
 		if err := budgets[i].validate(); err != nil {
 			return fmt.Errorf("Budgets[%d].%w", i, err)
+		}
+		if b := &budgets[i]; b.Private && len(tenant)+len(b.Shared) > maxPrivate {
+			return fmt.Errorf("Budgets[%d].%w", i, tooLong("Shared, with the tenant's name,", tenant+b.Shared, maxPrivate))
 		}
 	}
 	return nil
@@ -119,7 +135,7 @@ func tooLong(field, text string, limit int) error {
 // validateForStore refuses text that a database would: such a call could be
 // admitted in an outage and then never be written.
 func (c *Call) validateForStore() error {
-	err := cmp.Or(storable("Tenant", c.Tenant), storable("Model", c.Model), storable("Route", c.Route))
+	err := cmp.Or(storable("Tenant", c.Tenant), storable("Model", c.Model), storable("Route", c.Route), storable("User", c.User))
 	for key, value := range c.Tags {
 		err = cmp.Or(err, storable("Tags", key), storable("Tags", value))
 	}

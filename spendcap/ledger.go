@@ -36,11 +36,12 @@ type Ledger struct {
 	lapseMu   sync.Mutex   // guards changes of nextLapse
 	nextLapse atomic.Int64 // no lease ends before this Instant
 
-	shards [idle.ShardCount]shard
-	serial atomic.Uint64
+	shards       [idle.ShardCount]shard
+	serial       atomic.Uint64
+	hasStartDays atomic.Bool
 
 	sharedMu sync.Mutex
-	shared   idle.Map[string, *account]
+	shared   sharedAccounts
 }
 
 // New returns a Ledger, or an error that names the field that is wrong.
@@ -61,6 +62,7 @@ func New(cfg Config) (*Ledger, error) {
 		onAlert:  cfg.OnAlert, onRecord: cfg.OnRecord,
 		reader: timeline.NewReader(cfg.Clock),
 	}
+	l.shared.clock = l.reader
 	l.prices.Store(prices)
 	l.nextLapse.Store(int64(timeline.Never))
 	for i := range l.shards {
@@ -154,14 +156,22 @@ func (l *Ledger) checkLocked(c *call) error {
 	defer c.unlockShared()
 	var standings [MaxBudgets]Standing
 	for i := range c.budgets {
-		standings[i].Spent = c.shard.book.standing(c.tenant, c.calendar.span(&c.budgets[i])).Spent
+		standings[i].Spent = c.shard.book.standing(c.tenant, c.span(i)).Spent
 	}
 	return c.refusal(standings[:])
 }
 
 func (l *Ledger) validate(in *Call) error {
-	if err := in.validate(); err != nil || l.remote == nil {
+	if err := in.validate(); err != nil {
 		return err
+	}
+	for i := range in.Budgets {
+		if in.Budgets[i].StartDay > 1 && !l.hasStartDays.Load() {
+			l.hasStartDays.Store(true)
+		}
+	}
+	if l.remote == nil {
+		return nil
 	}
 	return in.validateForStore()
 }

@@ -15,11 +15,11 @@ func (l *Ledger) holdLocked(c *call, ref *Ref, leaseEnds timeline.Instant, force
 	c.shard.book.open(&c.posting, ref)
 	admitted := l.reviewLocked(c, n)
 	if !admitted && !force {
-		c.close()
+		c.shard.book.close(&c.posting)
 		return c.refusal(c.shard.book.standings(c.standingQuery()))
 	}
 	if !c.shard.book.hold(&c.posting, leaseEnds) {
-		c.close()
+		c.shard.book.close(&c.posting)
 		return fmt.Errorf("spendcap: holds of tenant %q: %w", c.tenant, ErrOverflow)
 	}
 	return nil
@@ -31,23 +31,24 @@ func (l *Ledger) reviewLocked(c *call, n *news) bool {
 	admitted := true
 	for i := range c.budgets {
 		b := &c.budgets[i]
-		a, p := c.account(b.Shared), &c.calendar.periods[b.Period]
+		a, p := c.account(Span{Shared: c.names[i], Lifetime: b.Period == Lifetime}), c.calendar.period(b)
 		s := a.standing(p.from, p.to)
 		admitted = admitted && (b.AlertOnly || fits(b.Cap, s, c.held))
 		if l.onAlert != nil && b.nearAlert(s.Spent) {
-			c.raiseAlerts(b, a, s.Spent, n)
+			c.raiseAlerts(i, a, s.Spent, n)
 		}
 	}
 	return admitted
 }
 
-func (c *call) raiseAlerts(b *Budget, a *account, spent Money, n *news) {
+func (c *call) raiseAlerts(i int, a *account, spent Money, n *news) {
+	b := &c.budgets[i]
 	var buffer [maxAlerts]Money
 	for _, above := range b.appendThresholds(buffer[:0]) {
 		if spent <= above {
 			return
 		}
-		if _, fresh := a.claim(c.calendar.span(b), above, ""); fresh {
+		if _, fresh := a.claim(c.span(i), above, ""); fresh {
 			n.alerts = append(n.alerts, b.alert(c.tenant, above, spent, c.calendar))
 		}
 	}
@@ -62,11 +63,14 @@ func (l *Ledger) postLocked(c *call, ch *charge, n *news) (err error) {
 		if !c.shard.book.charge(&c.posting, &t) {
 			err = fmt.Errorf("spendcap: spend of tenant %q: %w", c.tenant, ErrOverflow)
 		}
+		if ch.provisional {
+			c.held = ch.cost // what a later step takes out, which at a cheaper target is less
+		}
 		if l.onAlert != nil {
 			l.reviewLocked(c, n)
 		}
 	}
-	c.close()
+	c.shard.book.close(&c.posting)
 	c.unlockShared()
 	l.concludeLocked(c, ch, n)
 	if c.state == ended {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
@@ -37,8 +36,9 @@ type storedCall struct {
 // NewMemoryStore returns an empty store whose leases run on c, or on the system
 // clock if c is nil.
 func NewMemoryStore(c clock.Clock) *MemoryStore {
+	reader := timeline.NewReader(c)
 	return &MemoryStore{
-		reader: timeline.NewReader(c), book: book{shared: new(idle.Map[string, *account])},
+		reader: reader, book: book{shared: &sharedAccounts{clock: reader}},
 		calls: map[string]*storedCall{}, batches: map[string]Date{},
 	}
 }
@@ -54,7 +54,7 @@ func (s *MemoryStore) lock(ctx context.Context) error {
 		c := s.calls[p.id]
 		s.book.withdraw(p)
 		s.chargeLocked(c, &c.record)
-		p.close()
+		s.book.close(p)
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func (s *MemoryStore) retainLocked(latest Date) {
 	maps.DeleteFunc(s.calls, func(_ string, c *storedCall) bool { return c.date < oldest && c.state != held })
 	maps.DeleteFunc(s.batches, func(_ string, d Date) bool { return d < oldest })
 	s.book.tenants.Sweep(&s.mu, s.book.isIdle)
-	s.book.shared.Sweep(&s.mu, s.book.isIdle)
+	s.book.sweepShared(&s.mu)
 }
 
 // step runs change on the entry's call. An ended call is left alone; a call that
@@ -88,30 +88,36 @@ func (s *MemoryStore) step(ctx context.Context, e *Entry, change func(*storedCal
 		c = new(storedCall)
 		c.describe(&e.Record)
 	}
+	for _, lifetime := range e.Record.Lifetimes {
+		s.book.shared.keep(s.book.shared.lifetimes.Get(lifetime.Name), lifetime)
+	}
+	var earlier Money
 	if c.state != ended {
 		if err := change(c); err != nil {
 			return Reply{}, err
 		}
+	} else if e.Once {
+		earlier = c.record.Cost
 	}
 	if c.state != unknown {
 		s.calls[c.id] = c
 	}
 	reply := s.reviewLocked(e)
-	reply.Refused = c.state == unknown
+	reply.Refused, reply.Earlier = c.state == unknown, earlier
 	return reply, nil
 }
 
 func (c *storedCall) describe(r *Record) {
 	c.record = cloneRecord(r)
 	c.id, c.tenant, c.model, c.date = r.ID, r.Tenant, r.Model, r.Date
-	c.sharedNames, c.tags = c.record.Shared, appendTags(nil, r.Tags)
+	c.sharedNames, c.lifetimes, c.tags = c.record.Shared, c.record.Lifetimes, appendTags(nil, r.Tags)
 	c.held, c.estimate, c.unpriced = r.Cost, r.Usage, r.Unpriced
 }
 
 func cloneRecord(r *Record) Record {
 	clone := *r
 	clone.Shared, clone.Tags = slices.Clone(r.Shared), maps.Clone(r.Tags)
-	clone.Items = slices.Clone(r.Items)
+	clone.Items, clone.Lifetimes = slices.Clone(r.Items), slices.Clone(r.Lifetimes)
 	return clone
 }
 
@@ -128,8 +134,8 @@ func (s *MemoryStore) chargeLocked(c *storedCall, r *Record) (exact bool) {
 func (s *MemoryStore) reviewLocked(e *Entry) Reply {
 	reply := Reply{Standings: make([]Standing, len(e.Limits))}
 	for i, limit := range e.Limits {
-		a := s.book.find(e.Record.Tenant, limit.Shared)
-		reply.Standings[i] = a.standing(limit.From, limit.To)
+		a := s.book.find(e.Record.Tenant, limit.Span)
+		reply.Standings[i] = s.book.standing(e.Record.Tenant, limit.Span)
 		for _, above := range limit.AlertAbove {
 			if reply.Standings[i].Spent <= above {
 				break
@@ -142,6 +148,11 @@ func (s *MemoryStore) reviewLocked(e *Entry) Reply {
 	return reply
 }
 
+// Can implements AbleStore.
+func (s *MemoryStore) Can(a Ability) bool {
+	return a == LifetimeAbility || a == OnceAbility || a == FilterAbility
+}
+
 // Reserve implements Store.
 func (s *MemoryStore) Reserve(ctx context.Context, e Entry) (Reply, error) {
 	return s.step(ctx, &e, func(c *storedCall) error {
@@ -151,7 +162,7 @@ func (s *MemoryStore) Reserve(ctx context.Context, e Entry) (Reply, error) {
 		}
 		s.book.open(&c.posting, nil)
 		if !s.book.hold(&c.posting, s.reader.Now().Add(e.Lease)) {
-			c.close()
+			s.book.close(&c.posting)
 			return fmt.Errorf("holds of tenant %q: %w", c.tenant, ErrOverflow)
 		}
 		return nil
@@ -165,7 +176,7 @@ func (s *MemoryStore) Settle(ctx context.Context, e Entry) (Reply, error) {
 			return nil
 		}
 		s.book.withdraw(&c.posting)
-		defer c.close()
+		defer s.book.close(&c.posting)
 		if !s.chargeLocked(c, &e.Record) {
 			s.calls[c.id] = c
 			return fmt.Errorf("spend of tenant %q: %w", c.tenant, ErrOverflow)
@@ -178,7 +189,7 @@ func (s *MemoryStore) Settle(ctx context.Context, e Entry) (Reply, error) {
 func (s *MemoryStore) Cancel(ctx context.Context, e Entry) (Reply, error) {
 	return s.step(ctx, &e, func(c *storedCall) error {
 		s.book.withdraw(&c.posting)
-		c.close()
+		s.book.close(&c.posting)
 		c.state, c.visible = ended, false
 		return nil
 	})
@@ -218,8 +229,17 @@ func (s *MemoryStore) Totals(ctx context.Context, q Query) ([]Total, error) {
 		return nil, err
 	}
 	sum := newSummary(q.By)
-	s.book.summarize(q, sum, &s.mu)
-	s.mu.Unlock()
+	defer s.mu.Unlock()
+	if !q.usesFilters() {
+		s.book.summarize(q, sum, &s.mu)
+		return sum.totals()
+	}
+	for _, c := range s.calls {
+		if r := &c.record; c.visible && q.selectsRecord(r) {
+			row := rowKey{r.Model, tag{q.TagKey, r.Tags[q.TagKey]}}
+			sum.add(r.Tenant, r.Date, row, new(tallyOf(r.Usage, r.Cost, r.Outcome, r.Estimated, r.Unpriced)))
+		}
+	}
 	return sum.totals()
 }
 

@@ -22,7 +22,26 @@ type Query struct {
 	TagKey, TagValue string
 	// By says how Totals groups. Records ignores it.
 	By Grouping
+
+	// User, if set, keeps only that user's records, and ID only the record with that ID.
+	User, ID string
+	// Shared, if set, keeps only the records that count in a budget of that name: a
+	// shared one, or a private one of Tenant.
+	Shared string
 }
+
+// SharedNames returns the names that Shared stands for in Record.Shared and Record.Lifetimes.
+func (q Query) SharedNames() []string {
+	switch {
+	case q.Shared == "":
+		return nil
+	case q.AllTenants:
+		return []string{q.Shared}
+	}
+	return []string{q.Shared, privateName(q.Tenant, q.Shared)}
+}
+
+func (q *Query) usesFilters() bool { return q.User != "" || q.Shared != "" || q.ID != "" }
 
 // Grouping says which fields get a Total each. The zero value gives one sum.
 type Grouping struct {
@@ -44,7 +63,7 @@ type Total struct {
 	Calls     int64 `json:"calls"`
 	Estimated int64 `json:"estimated"`
 	Unpriced  int64 `json:"unpriced"`
-	// Refused counts refusals. They have an empty model and no tags.
+	// Refused counts refusals. They have an empty model, and no tags, user or budgets.
 	Refused int64 `json:"refused"`
 	Usage   Usage `json:"usage"`
 	Cost    Money `json:"cost"`
@@ -70,6 +89,12 @@ func (q *Query) selectsRow(k rowKey) bool {
 }
 
 func (q *Query) selectsRecord(r *Record) bool {
+	countsIn := func(name string) bool {
+		return slices.Contains(r.Shared, name) || slices.ContainsFunc(r.Lifetimes, func(a LifetimeAccount) bool { return a.Name == name })
+	}
+	if cmp.Or(q.User, r.User) != r.User || cmp.Or(q.ID, r.ID) != r.ID || q.Shared != "" && !slices.ContainsFunc(q.SharedNames(), countsIn) {
+		return false
+	}
 	value, tagged := r.Tags[q.TagKey]
 	return (q.AllTenants || q.Tenant == r.Tenant) && q.covers(r.Date) && (tagged || q.TagKey == "") &&
 		q.selectsRow(rowKey{r.Model, tag{q.TagKey, value}})
@@ -82,9 +107,9 @@ type group struct {
 
 // summary adds rows up into the groups of a query.
 type summary struct {
-	by         Grouping
-	groups     map[group]*tally
-	overflowed bool
+	by     Grouping
+	groups map[group]*tally
+	err    error
 }
 
 func newSummary(by Grouping) *summary { return &summary{by: by, groups: make(map[group]*tally)} }
@@ -110,13 +135,13 @@ func (s *summary) add(tenant string, date Date, k rowKey, t *tally) {
 		s.groups[g] = new(tally)
 	}
 	if !s.groups[g].add(t) {
-		s.overflowed = true
+		s.err = ErrOverflow
 	}
 }
 
 func (s *summary) totals() ([]Total, error) {
-	if s.overflowed {
-		return nil, fmt.Errorf("spendcap: totals: %w", ErrOverflow)
+	if s.err != nil {
+		return nil, fmt.Errorf("spendcap: totals: %w", s.err)
 	}
 	totals := make([]Total, 0, len(s.groups))
 	for g, t := range s.groups {

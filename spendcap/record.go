@@ -1,6 +1,10 @@
 package spendcap
 
-import "time"
+import (
+	"cmp"
+	"math"
+	"time"
+)
 
 // Outcome says how a call ended.
 type Outcome string
@@ -30,7 +34,8 @@ type Record struct {
 	Usage Usage `json:"usage"`
 	// Rates is the price that was applied.
 	Rates Rates `json:"rates"`
-	Cost  Money `json:"cost"`
+	// Cost is what the tenant is charged, and what budgets count.
+	Cost Money `json:"cost"`
 	// Estimated says that Cost may differ from the provider's bill: a count was not
 	// reported, or something that was used has no rate.
 	Estimated bool `json:"estimated"`
@@ -42,7 +47,9 @@ type Record struct {
 	Wait        time.Duration `json:"wait_ns"`
 	Duration    time.Duration `json:"duration_ns"`
 	Outcome     Outcome       `json:"outcome"`
-	// Shared names the shared budgets that the cost counts in, each once.
+	// Shared names the shared budgets that the cost counts in, each once, but for
+	// Lifetimes. A private name is written as private:4:acme/name, where 4 is the
+	// number of bytes in the tenant's name.
 	Shared []string          `json:"shared,omitempty"`
 	Tags   map[string]string `json:"tags,omitempty"`
 	// Note is the reason for an adjustment.
@@ -54,6 +61,30 @@ type Record struct {
 	PricedAs string `json:"priced_as,omitempty"`
 	// ServiceTier is empty for the standard one.
 	ServiceTier string `json:"service_tier,omitempty"`
-	// Items add up to Cost, rounded up once. There are none if Usage at Rates does.
+	// Items add up to the provider's cost, rounded up once. There are none if Usage at Rates does.
 	Items []Item `json:"items,omitempty"`
+
+	User string `json:"user,omitempty"`
+	// Lifetimes are the Lifetime budgets that the cost counts in, each once.
+	Lifetimes []LifetimeAccount `json:"lifetimes,omitempty"`
+	// ProviderCost is the cost before a markup, or that of a free call. With neither
+	// it is 0, and Cost is the provider's.
+	ProviderCost Money `json:"provider_cost,omitzero"`
 }
+
+// providerCost is ProviderCost for any record. An adjustment has none.
+func (r *Record) providerCost() Money {
+	if r.Outcome == Adjusted {
+		return 0
+	}
+	return cmp.Or(r.ProviderCost, r.Cost)
+}
+
+// LifetimeAccount is a Lifetime budget as a record names it.
+type LifetimeAccount struct {
+	// Name is written as those in Record.Shared are.
+	Name        string        `json:"name"`
+	ForgetAfter time.Duration `json:"forget_after_ns,omitzero"`
+}
+
+func (a LifetimeAccount) keep() time.Duration { return cmp.Or(a.ForgetAfter, math.MaxInt64) }

@@ -47,7 +47,9 @@ func (r *Refusal) Error() string {
 		return fmt.Sprintf("spendcap: tenant %q, model %q: %v", r.Tenant, r.Model, r.cause)
 	}
 	name := r.Budget.Period.String() + " budget"
-	if r.Budget.Shared != "" {
+	if r.Budget.Private {
+		name = fmt.Sprintf("%s %q", name, r.Budget.Shared)
+	} else if r.Budget.Shared != "" {
 		name = fmt.Sprintf("shared %s %q", name, r.Budget.Shared)
 	}
 	return fmt.Sprintf("spendcap: tenant %q: %v: %s of %v has %v spent and %v held, and the call needs %v",
@@ -82,9 +84,13 @@ func (c *call) refusal(standings []Standing) error {
 }
 
 func (c *call) retryAfter(b *Budget, s Standing) time.Duration {
-	untilReset := c.calendar.periods[b.Period].resets.Sub(c.admitted)
+	untilReset, onlyHolds := c.calendar.period(b).resets.Sub(c.admitted), fits(b.Cap, Standing{Spent: s.Spent}, c.held)
 	switch {
-	case fits(b.Cap, Standing{Spent: s.Spent}, c.held):
+	case b.Period == Lifetime && onlyHolds:
+		return soon
+	case b.Period == Lifetime:
+		return 0
+	case onlyHolds:
 		return min(soon, untilReset)
 	case fits(b.Cap, Standing{}, c.held):
 		return untilReset

@@ -16,6 +16,7 @@ const reportTimeout = time.Minute
 // remote is a Store with its timeouts, error reports and backlog.
 type remote struct {
 	store    Store
+	able     AbleStore // nil if it has no abilities
 	timeout  time.Duration
 	failOpen bool
 	onError  func(context.Context, error)
@@ -23,8 +24,9 @@ type remote struct {
 }
 
 func newRemote(cfg *Config) *remote {
+	able, _ := cfg.Store.(AbleStore)
 	return &remote{
-		store: guardedStore{cfg.Store}, timeout: cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		store: guardedStore{cfg.Store}, able: able, timeout: cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
 		failOpen: cfg.FailOpen, onError: cfg.OnStoreError,
 		backlog: backlog{limit: cmp.Or(cfg.MaxBacklog, defaultMaxBacklog), flushing: make(chan struct{}, 1)},
 	}

@@ -30,6 +30,9 @@ func (l *Ledger) Balances(ctx context.Context, tenant string, budgets []Budget) 
 	if len(budgets) == 0 {
 		return nil, nil
 	}
+	if err := l.remote.checkBudgets(budgets); err != nil {
+		return nil, fmt.Errorf("spendcap: %w", err)
+	}
 	cal := l.catchUp(ctx)
 	standings, err := l.standings(ctx, cal.standingQuery(tenant, budgets))
 	if err != nil {
@@ -37,7 +40,7 @@ func (l *Ledger) Balances(ctx context.Context, tenant string, budgets []Budget) 
 	}
 	balances := make([]Balance, len(budgets))
 	for i, b := range budgets {
-		balances[i] = Balance{b, standings[i].Spent, standings[i].Held, cal.periods[b.Period].resets}
+		balances[i] = Balance{b, standings[i].Spent, standings[i].Held, cal.period(&b).resets}
 	}
 	return balances, nil
 }
@@ -45,7 +48,7 @@ func (l *Ledger) Balances(ctx context.Context, tenant string, budgets []Budget) 
 func (c *calendar) standingQuery(tenant string, budgets []Budget) StandingQuery {
 	q := StandingQuery{Tenant: tenant, Spans: make([]Span, len(budgets))}
 	for i := range budgets {
-		q.Spans[i] = c.span(&budgets[i])
+		q.Spans[i] = c.span(budgets[i].account(tenant), &budgets[i])
 	}
 	return q
 }
@@ -69,9 +72,15 @@ func (l *Ledger) validateQuery(q *Query) error {
 		return err
 	}
 	err := cmp.Or(storable("Tenant", q.Tenant), storable("Model", q.Model),
-		storable("TagKey", q.TagKey), storable("TagValue", q.TagValue))
+		storable("TagKey", q.TagKey), storable("TagValue", q.TagValue),
+		storable("User", q.User), storable("Shared", q.Shared), storable("ID", q.ID))
 	if err != nil {
 		return fmt.Errorf("spendcap: Query.%w", err)
+	}
+	if q.usesFilters() {
+		if err := l.remote.require(FilterAbility); err != nil {
+			return fmt.Errorf("spendcap: %w", err)
+		}
 	}
 	return nil
 }
@@ -92,8 +101,17 @@ func (l *Ledger) Totals(ctx context.Context, q Query) (totals []Total, err error
 }
 
 func (l *Ledger) totalsInMemory(ctx context.Context, q Query) ([]Total, error) {
-	l.catchUp(ctx)
+	if q.needsRecords() {
+		return nil, fmt.Errorf("spendcap: totals by ID, or by two of User, Shared and TagKey: %w", errNeedsStore)
+	}
+	oldest := l.oldestKept(l.catchUp(ctx))
 	sum := newSummary(q.By)
+	if q.Shared != "" {
+		l.sharedMu.Lock()
+		defer l.sharedMu.Unlock()
+		(&book{shared: &l.shared, oldest: oldest}).summarizeShared(q, sum)
+		return sum.totals()
+	}
 	for i := range l.shards {
 		if s := &l.shards[i]; q.AllTenants || s == l.shardOf(q.Tenant) {
 			l.lock(s)

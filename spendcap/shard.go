@@ -11,10 +11,10 @@ import (
 // shard holds some of a Ledger's tenants and their calls. Locks are taken in this
 // order: Ledger.lapseMu, one shard's, Ledger.sharedMu.
 type shard struct {
-	mu    sync.Mutex
-	book  book
-	spare []*call
-	_     [24]byte // fills a cache line
+	mu       sync.Mutex
+	book     book
+	spare    []*call
+	adjusted *idle.Map[string, adjustment] // by the ID of its record; nil until there is one
 }
 
 // Ref remembers where one [Ledger] keeps one tenant, and must be used for no
@@ -29,18 +29,26 @@ func (l *Ledger) shardOf(tenant string) *shard { return &l.shards[idle.ShardOf(t
 // lock takes a shard's lock, and tells its book which days to forget.
 func (l *Ledger) lock(s *shard) {
 	s.mu.Lock()
-	s.book.oldest = l.calendar.Load().kept
+	s.book.oldest = l.oldestKept(l.calendar.Load())
+}
+
+// oldestKept leaves a whole month once any budget has had a StartDay.
+func (l *Ledger) oldestKept(cal *calendar) Date {
+	if l.hasStartDays.Load() {
+		return min(cal.kept, cal.today-maxMonth+1)
+	}
+	return cal.kept
 }
 
 // lockShared guards the shared accounts, if c counts in any.
 func (c *call) lockShared() {
-	if len(c.sharedNames) > 0 {
+	if c.isShared() {
 		c.ledger.sharedMu.Lock()
 	}
 }
 
 func (c *call) unlockShared() {
-	if len(c.sharedNames) > 0 {
+	if c.isShared() {
 		c.ledger.sharedMu.Unlock()
 	}
 }
@@ -91,18 +99,22 @@ func (l *Ledger) lapse(n *news) {
 	l.nextLapse.Store(int64(next))
 }
 
-// Sweep forgets the tenants and days that are past retention. Tenants are also
+// Sweep forgets the tenants and days that are past retention, and the Lifetime
+// budgets that may be forgotten. They are also
 // forgotten as new ones arrive.
 func (l *Ledger) Sweep() {
-	oldest := l.catchUp(context.Background()).kept
+	oldest := l.oldestKept(l.catchUp(context.Background()))
 	for i := range l.shards {
 		s := &l.shards[i]
 		l.lock(s)
 		s.spare = nil
 		s.book.tenants.Sweep(&s.mu, s.book.isIdle)
+		if s.adjusted != nil {
+			s.adjusted.Sweep(&s.mu, l.isForgotten)
+		}
 		s.mu.Unlock()
 	}
 	l.sharedMu.Lock()
 	defer l.sharedMu.Unlock()
-	l.shared.Sweep(&l.sharedMu, func(a *account) bool { return a.idle(oldest) })
+	(&book{shared: &l.shared, oldest: oldest}).sweepShared(&l.sharedMu)
 }

@@ -8,7 +8,7 @@ import (
 
 // Store keeps budgets and the usage table for one or many Ledgers. Package
 // storetest checks an implementation. Methods are never added to Store: its
-// argument structs grow, and new abilities come as optional interfaces.
+// argument structs grow, and new abilities are optional: see [AbleStore].
 //
 // # Accounts
 //
@@ -80,12 +80,16 @@ type Entry struct {
 	Lease time.Duration
 	// Claimant names who is told of the alerts that this step claims.
 	Claimant string
+	// Once marks a Settle whose ID the application may send again, with another time or
+	// amount. The ID is remembered for at least 60 days. It needs OnceAbility.
+	Once bool
 }
 
-// Span is a run of at most 31 days of one account.
+// Span is a run of at most 31 days of one account, or the whole of a lifetime account.
 type Span struct {
 	Shared   string // a shared account; empty for the tenant's own
-	From, To Date   // both included
+	From, To Date   // both included; zero for a lifetime
+	Lifetime bool   // it needs LifetimeAbility
 }
 
 // Limit is a Budget in one period.
@@ -121,6 +125,9 @@ type Reply struct {
 	Standings []Standing
 	// Crossings is in the order of Entry.Limits and their AlertAbove.
 	Crossings []Crossing
+	// Earlier is, for an Entry marked Once, the cost at which its ID was final already.
+	// It is 0 if this step has made it so.
+	Earlier Money
 }
 
 // Crossing is an alert that belongs to the Entry's claimant.

@@ -29,7 +29,7 @@ func (c *call) prepareForStore(force bool) {
 	c.limits = make([]Limit, len(c.budgets))
 	for i := range c.budgets {
 		b := &c.budgets[i]
-		c.limits[i] = Limit{Span: c.calendar.span(b), Cap: b.Cap, Enforced: !b.AlertOnly && !force}
+		c.limits[i] = Limit{Span: c.span(i), Cap: b.Cap, Enforced: !b.AlertOnly && !force}
 		// A Ledger that cannot pass an alert on must not claim it for the fleet.
 		if c.ledger.onAlert != nil {
 			b.AlertAt = slices.Clone(b.AlertAt) // the reply is matched to it after Admit has returned
@@ -43,12 +43,18 @@ func (c *call) entry(ch *charge) *Entry {
 	if ch == nil {
 		ch = new(c.atEstimate())
 	}
-	return &Entry{Record: c.record(ch), Limits: c.limits, Claimant: c.id}
+	return &Entry{Record: c.record(ch), Limits: c.limits, Claimant: c.id, Once: ch.once}
 }
 
 func (l *Ledger) beginRemote(ctx context.Context, in *Call) (*call, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if err := l.remote.checkBudgets(in.Budgets); err != nil {
+		if !in.Force {
+			return nil, &Refusal{Tenant: in.Tenant, Model: in.Model, cause: err}
+		}
+		in.Budgets = slices.DeleteFunc(slices.Clone(in.Budgets), isLifetime)
 	}
 	now, s := l.turnDate(), l.shardOf(in.Tenant)
 	l.lock(s)
@@ -158,6 +164,9 @@ func (l *Ledger) send(ctx context.Context, w write) error {
 		method, action = r.store.Cancel, "cancel "
 	}
 	reply, err := r.step(ctx, method, w.call.entry(w.charge))
+	if err == nil && w.charge != nil && w.charge.once {
+		return l.adjusted(ctx, w, reply)
+	}
 	if err == nil {
 		l.publish(ctx, l.alertsOf(w.call, reply))
 		return nil

@@ -10,7 +10,7 @@ type Target struct {
 
 // reserveDearest holds what the dearest of a call's targets would cost.
 func (c *call) reserveDearest(in *Call, force bool) error {
-	c.prices, c.spare = c.ledger.prices.Load(), 0
+	c.prices = c.ledger.prices.Load()
 	if len(in.Targets) == 0 {
 		return c.reserve(in.Bill, force)
 	}
@@ -38,10 +38,10 @@ func (h Hold) Choose(t Target, bill *Bill) {
 		return
 	}
 	defer c.shard.mu.Unlock()
-	if held := c.held; c.state != provisional {
+	if held, expected := c.held, c.expected; c.state != provisional {
 		c.model, c.route = t.Model, t.Route
-		if c.reserve(bill, true) == nil {
-			c.spare = held - c.held
+		if c.reserve(bill, true) != nil {
+			c.expected = expected
 		}
 		c.held = held
 	}

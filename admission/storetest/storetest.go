@@ -15,7 +15,7 @@ import (
 // store stands for the Limiter's own memory.
 func Run(t *testing.T, open func(t *testing.T, c clock.Clock) admission.Store) {
 	t.Helper()
-	cases := append(ceilingCases(), testCase{"agrees with a model", agreesWithModel})
+	cases := append(ceilingCases(), testCase{"agrees with a model", agreesWithModel}, testCase{"previews without charging", previews})
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) { c.run(newFixture(t, open)) })
 	}
@@ -25,6 +25,24 @@ func Run(t *testing.T, open func(t *testing.T, c clock.Clock) admission.Store) {
 	for _, c := range sharingCases() {
 		t.Run(c.name, func(t *testing.T) { c.run(newFixture(t, open)) })
 	}
+}
+
+func previews(f *fixture) {
+	f.call.Limits.RequestsPerMinute = 1
+	for range 2 {
+		verdict, err := f.limiter.Preview(f.Context(), f.call)
+		require.NoError(f, err)
+		require.Zero(f, verdict)
+	}
+	_, err := f.limiter.Admit(f.Context(), f.call)
+	require.NoError(f, err)
+	if _, shared := f.store.(admission.Previewer); shared {
+		f.limiter = f.newLimiter()
+	}
+	f.clock.now = f.clock.now.Add(20 * time.Second)
+	verdict, err := f.limiter.Preview(f.Context(), f.call)
+	require.NoError(f, err)
+	require.Equal(f, admission.Verdict{Ceiling: admission.Requests, RetryAfter: 40 * time.Second}, verdict)
 }
 
 type testCase struct {

@@ -12,6 +12,15 @@ import (
 // budgets is the spendcap.Store of a Store.
 type budgets struct{ *Store }
 
+// Can implements spendcap.AbleStore. The usage table must be able too, since it restores Redis.
+func (b budgets) Can(a spendcap.Ability) bool {
+	if a != spendcap.LifetimeAbility && a != spendcap.OnceAbility && a != spendcap.FilterAbility {
+		return false
+	}
+	table, ok := b.table.(spendcap.AbleStore)
+	return b.table == nil || ok && table.Can(a) && (a != spendcap.OnceAbility || table.Can(spendcap.FilterAbility))
+}
+
 func (b budgets) Reserve(ctx context.Context, e spendcap.Entry) (spendcap.Reply, error) {
 	s, err := newStep(reserve, e, b.table != nil)
 	if err != nil {
@@ -46,17 +55,39 @@ func (b budgets) conclude(ctx context.Context, a action, e spendcap.Entry) (spen
 	if a == settleProvisionally {
 		book.doubt(e.Record.ID)
 	}
+	if e.Once && b.table != nil {
+		// Redis may have lost the ID and regained the amount, so the table is asked first.
+		for earlier, err := range b.table.Records(ctx, spendcap.Query{Tenant: e.Record.Tenant, ID: e.Record.ID}) {
+			if err != nil {
+				return spendcap.Reply{}, tableError(err)
+			}
+			return b.repeated(ctx, book, e, earlier.Cost)
+		}
+	}
 	o, err := b.run(ctx, book, s)
 	if err == nil && b.table != nil {
-		err = b.record(ctx, book, s, o)
+		err = b.record(ctx, book, s, &o)
 	}
 	if err != nil {
 		return spendcap.Reply{}, err
 	}
-	book.acknowledge(a, e.Record.ID)
+	if !e.Once {
+		book.acknowledge(a, e.Record.ID)
+	}
 	if o.overflowed {
 		err = fmt.Errorf("redisstore: spend of tenant %q: %w", e.Record.Tenant, spendcap.ErrOverflow)
 	}
+	return o.Reply, err
+}
+
+// repeated answers a step that the table has had, and changes nothing.
+func (b budgets) repeated(ctx context.Context, book *book, e spendcap.Entry, earlier spendcap.Money) (spendcap.Reply, error) {
+	s, err := newStep(read, e, true)
+	if err != nil {
+		return spendcap.Reply{}, err
+	}
+	o, err := b.run(ctx, book, s)
+	o.Earlier = earlier
 	return o.Reply, err
 }
 
@@ -111,7 +142,7 @@ func (b budgets) runOnce(ctx context.Context, book *book, s *step) (outcome, err
 	}
 	reply, err := book.lane.send(&request{
 		ctx: ctx, script: budgetScript, keys: keys, paired: s.action == settle,
-		args: []any{b.time(), s.figures(seen, b.table != nil), s.entry.Claimant, s.record, s.readings},
+		args: []any{b.time(), s.figures(seen, b.table != nil), s.entry.Claimant, s.record, s.readings, s.lives(), flag(s.entry.Once)},
 	})
 	if err != nil {
 		book.giveBack(acknowledged)

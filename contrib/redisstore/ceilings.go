@@ -11,7 +11,8 @@ import (
 )
 
 var (
-	takeScript    = newScript("clock", "meter", "ceilings", "take")
+	takeScript    = newScript("clock", "meter", "ceilings", "judge", "take")
+	previewScript = newScript("clock", "meter", "ceilings", "judge", "preview")
 	releaseScript = newScript("clock", "meter", "ceilings", "release")
 )
 
@@ -19,8 +20,16 @@ var (
 type ceilings struct{ *Store }
 
 func (c ceilings) Take(ctx context.Context, claim admission.Claim) (admission.Verdict, error) {
+	return c.judge(ctx, takeScript, claim)
+}
+
+func (c ceilings) Preview(ctx context.Context, claim admission.Claim) (admission.Verdict, error) {
+	return c.judge(ctx, previewScript, claim)
+}
+
+func (c ceilings) judge(ctx context.Context, by *script, claim admission.Claim) (admission.Verdict, error) {
 	limits := claim.Limits
-	reply, err := c.step(&request{ctx: ctx, script: takeScript}, claim.Tenant, claim.ID, doubles(
+	reply, err := c.step(&request{ctx: ctx, script: by}, claim.Tenant, claim.ID, doubles(
 		limits.RequestsPerMinute, limits.TokensPerMinute, limits.InFlight, claim.Tokens,
 		leaseMicros(claim.Lease), flag(limits.FixedWindow), flag(!claim.Retry)))
 	if err != nil || reply == int64(0) {

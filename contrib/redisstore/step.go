@@ -39,13 +39,31 @@ const (
 	maxSpan  = 31
 )
 
+// allTime is the one day of a lifetime account.
+const allTime spendcap.Date = math.MaxInt32
+
+// account is named as in a spendcap.Span.
+type account struct {
+	shared   string
+	lifetime bool
+}
+
+func accountOf(span spendcap.Span) account { return account{span.Shared, span.Lifetime} }
+
+// datesOf returns a span's days as the script has them.
+func datesOf(span spendcap.Span) (from, to spendcap.Date) {
+	if span.Lifetime {
+		return allTime, allTime
+	}
+	return span.From, span.To
+}
+
 // step is one use of the budget script.
 type step struct {
 	action action
 	entry  spendcap.Entry
-	// accounts are named as in spendcap.Span.Shared. The call counts in the first
-	// counted of them.
-	accounts []string
+	// The call counts in the first counted of the accounts, of which lifetimes come last.
+	accounts []account
 	counted  int
 	record   []byte // kept with a hold, for the usage table
 	readings []byte // of the usage table
@@ -54,15 +72,21 @@ type step struct {
 func newStep(a action, e spendcap.Entry, hasTable bool) (*step, error) {
 	s := &step{action: a, entry: e}
 	if a != read {
-		s.accounts = append([]string{""}, e.Record.Shared...)
+		s.accounts = make([]account, 1, 1+len(e.Record.Shared)+len(e.Record.Lifetimes))
+		for _, name := range e.Record.Shared {
+			s.accounts = append(s.accounts, account{shared: name})
+		}
+		for _, lifetime := range e.Record.Lifetimes {
+			s.accounts = append(s.accounts, account{lifetime.Name, true})
+		}
 		s.counted = len(s.accounts)
 	}
 	for _, limit := range e.Limits {
 		if days := int64(limit.To) - int64(limit.From); days < 0 || days >= maxSpan || len(limit.AlertAbove) > maxCount {
 			return nil, fmt.Errorf("redisstore: a limit has 1 to %d days and at most %d alerts, unlike %+v", maxSpan, maxCount, limit)
 		}
-		if !slices.Contains(s.accounts, limit.Shared) {
-			s.accounts = append(s.accounts, limit.Shared)
+		if !slices.Contains(s.accounts, accountOf(limit.Span)) {
+			s.accounts = append(s.accounts, accountOf(limit.Span))
 		}
 	}
 	if len(s.accounts) > maxCount {
@@ -78,11 +102,14 @@ func newStep(a action, e spendcap.Entry, hasTable bool) (*step, error) {
 func (s *step) keys(b *book, acknowledged []string) []string {
 	keys := make([]string, 0, 2+len(s.accounts)+len(acknowledged))
 	keys = append(keys, b.key, b.callKey(s.entry.Record.ID))
-	for _, name := range s.accounts {
-		if name == "" {
+	for _, a := range s.accounts {
+		switch {
+		case a.lifetime:
+			keys = append(keys, b.key+":lifetime:"+a.shared)
+		case a.shared == "":
 			keys = append(keys, b.key+":tenant:"+s.entry.Record.Tenant)
-		} else {
-			keys = append(keys, b.key+":shared:"+name)
+		default:
+			keys = append(keys, b.key+":shared:"+a.shared)
 		}
 	}
 	return append(keys, acknowledged...)
@@ -94,8 +121,9 @@ func (s *step) figures(seen version, hasTable bool) []byte {
 	packed = append(packed, byte(s.action), byte(flag(hasTable)), byte(s.counted), byte(len(s.accounts)))
 	packed = appendMoney(appendDate(packed, e.Record.Date), e.Record.Cost)
 	for _, limit := range e.Limits {
-		packed = append(packed, byte(slices.Index(s.accounts, limit.Shared)))
-		packed = append(appendDate(appendDate(packed, limit.From), limit.To), byte(flag(limit.Enforced)))
+		packed = append(packed, byte(slices.Index(s.accounts, accountOf(limit.Span))))
+		from, to := datesOf(limit.Span)
+		packed = append(appendDate(appendDate(packed, from), to), byte(flag(limit.Enforced)))
 		packed = append(appendMoney(packed, limit.Cap), byte(len(limit.AlertAbove)))
 		for _, amount := range limit.AlertAbove {
 			packed = appendMoney(packed, amount)
@@ -104,20 +132,39 @@ func (s *step) figures(seen version, hasTable bool) []byte {
 	return packed
 }
 
+// lives says how many milliseconds to keep each lifetime account that the call counts in,
+// and -1 for ever.
+func (s *step) lives() (packed []byte) {
+	if s.counted == 0 {
+		return nil
+	}
+	for _, lifetime := range s.entry.Record.Lifetimes {
+		life := int64(-1)
+		if lifetime.ForgetAfter > 0 {
+			life = lifetime.ForgetAfter.Milliseconds() + min(s.entry.Lease, maxLease).Milliseconds() + 1
+		}
+		packed = appendDoubles(packed, life)
+	}
+	return packed
+}
+
 // days lists each day of each account that the step looks at or changes, once.
 func (s *step) days() []spendcap.Span {
 	var days []spendcap.Span
-	add := func(account string, date spendcap.Date) {
-		if day := (spendcap.Span{Shared: account, From: date, To: date}); !slices.Contains(days, day) {
+	add := func(a account, date spendcap.Date) {
+		if a.lifetime {
+			date = 0
+		}
+		if day := (spendcap.Span{Shared: a.shared, From: date, To: date, Lifetime: a.lifetime}); !slices.Contains(days, day) {
 			days = append(days, day)
 		}
 	}
-	for _, account := range s.accounts[:s.counted] {
-		add(account, s.entry.Record.Date)
+	for _, a := range s.accounts[:s.counted] {
+		add(a, s.entry.Record.Date)
 	}
 	for _, limit := range s.entry.Limits {
 		for n := range limit.To - limit.From + 1 {
-			add(limit.Shared, limit.From+n)
+			add(accountOf(limit.Span), limit.From+n)
 		}
 	}
 	return days
@@ -126,8 +173,9 @@ func (s *step) days() []spendcap.Span {
 func (s *step) setReadings(epoch int64, days []spendcap.Span, standings []spendcap.Standing) {
 	s.readings = doubles(epoch)
 	for i, day := range days {
-		s.readings = append(s.readings, byte(slices.Index(s.accounts, day.Shared)))
-		s.readings = appendMoney(appendDate(s.readings, day.From), standings[i].Spent)
+		s.readings = append(s.readings, byte(slices.Index(s.accounts, accountOf(day))))
+		date, _ := datesOf(day)
+		s.readings = appendMoney(appendDate(s.readings, date), standings[i].Spent)
 	}
 }
 
@@ -181,6 +229,9 @@ func (s *step) parse(reply any) (outcome, error) {
 			}
 			at++
 		}
+	}
+	if s.entry.Once && len(text) >= at+8 {
+		o.Earlier = spendcap.Money(word(at))
 	}
 	return o, nil
 }

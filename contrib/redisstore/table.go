@@ -19,13 +19,18 @@ var (
 func tableError(err error) error { return fmt.Errorf("redisstore: usage table: %w", err) }
 
 // record repeats in the table a step that Redis has taken.
-func (b budgets) record(ctx context.Context, book *book, s *step, o outcome) error {
+func (b budgets) record(ctx context.Context, book *book, s *step, o *outcome) error {
 	var err error
-	switch e := (spendcap.Entry{Record: s.entry.Record}); {
+	switch e := (spendcap.Entry{Record: s.entry.Record, Once: s.entry.Once}); {
 	case o.before == final && s.action != settle, o.before == cancelled && s.action != cancel:
 		// The call had ended in another way.
+	case o.Earlier != 0 && o.Earlier != e.Record.Cost:
+		// Its ID is another amount's.
 	case s.action != cancel:
-		_, err = b.table.Settle(ctx, e)
+		// Of two that race with one ID, the table says which was first.
+		var reply spendcap.Reply
+		reply, err = b.table.Settle(ctx, e)
+		o.Earlier = reply.Earlier
 	case o.before != held: // The table hears nothing of holds.
 		_, err = b.table.Cancel(ctx, e)
 	}

@@ -52,6 +52,8 @@ func TestMain(m *testing.M) {
 
 // task is a model call that uses Real tokens, or else its estimate.
 type task struct {
+	User     string            `json:",omitempty"`
+	Budgets  []spendcap.Budget `json:",omitempty"`
 	Tenant   string
 	Tokens   int64
 	Real     int64          `json:",omitempty"`
@@ -64,7 +66,10 @@ type task struct {
 func (task) Kind() string { return "task" }
 
 func (t task) Call() scheduler.Call {
-	return scheduler.Call{Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait, Affinity: t.Affinity, Bill: t.Bill}
+	return scheduler.Call{
+		Tenant: t.Tenant, Model: "model", Route: t.Route, Input: t.Tokens, NoOutput: true, MaxWait: t.MaxWait, Affinity: t.Affinity, Bill: t.Bill,
+		User: t.User, Budgets: t.Budgets,
+	}
 }
 
 func (t task) usage() spendcap.Usage {

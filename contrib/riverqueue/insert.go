@@ -81,11 +81,12 @@ func (q *Queue) newClaim(call *scheduler.Call, plan *scheduler.Plan, start time.
 	} else if !call.NoOutput {
 		c.MaxOutput = cmp.Or(call.MaxOutput, q.config.Scheduler.DefaultMaxOutput())
 	}
+	c.setTerms(call)
 	if plan.Weight > 0 && plan.Weight <= math.MaxFloat64 { // the rest mean 1, and JSON lacks some of them
 		c.Weight = plan.Weight
 	}
 	for _, target := range call.Fallbacks {
-		c.Fallbacks = append(c.Fallbacks, fallback{Model: target.Model, Route: target.Route})
+		c.Fallbacks = append(c.Fallbacks, fallback{Model: target.Model, Route: target.Route, OwnKey: target.OwnKey})
 	}
 	return c
 }
@@ -101,6 +102,10 @@ func checkStorable(call *scheduler.Call) (err error) {
 		}
 	}
 	check("Tenant", call.Tenant)
+	check("User", call.User)
+	for _, b := range call.Budgets {
+		check("Budgets", b.Shared)
+	}
 	check("Model", call.Model)
 	check("Route", call.Route)
 	check("Origin", call.Origin.Trace)

@@ -33,6 +33,7 @@ type claim struct {
 	Affinity  string            `json:"affinity,omitempty"`
 	Stateful  bool              `json:"stateful,omitempty"`
 	Bill      *spendcap.Bill    `json:"bill,omitempty"`
+	terms
 
 	// Trace and InsertedMS are set if the scheduler has a Tracer.
 	Trace      string `json:"trace,omitempty"`
@@ -45,8 +46,9 @@ type claim struct {
 }
 
 type fallback struct {
-	Model string `json:"model,omitempty"`
-	Route string `json:"route,omitempty"`
+	Model  string `json:"model,omitempty"`
+	Route  string `json:"route,omitempty"`
+	OwnKey bool   `json:"own_key,omitempty"`
 }
 
 // run is a worker's report on one turn.
@@ -67,8 +69,8 @@ func readClaim(metadata []byte) (*claim, error) {
 		return nil, nil
 	}
 	err := json.Unmarshal(metadata, &keys)
-	if c := keys.Claim; c != nil && c.Version > claimVersion {
-		err = fmt.Errorf("%w: it has version %d and this release knows %d", ErrNewerFormat, c.Version, claimVersion)
+	if c := keys.Claim; c != nil && !c.isKnown() {
+		err = fmt.Errorf("%w: it has version %d and this release knows %d, and %d with budgets", ErrNewerFormat, c.Version, claimVersion, termsVersion)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("riverqueue: reading the job's metadata: %w", err)
@@ -108,8 +110,9 @@ func (c *claim) call(maxWait time.Duration) scheduler.Call {
 	if c.InsertedMS != 0 {
 		call.Origin = scheduler.Origin{Trace: c.Trace, Time: time.UnixMilli(c.InsertedMS)}
 	}
+	call.User, call.Budgets, call.OwnKey = c.User, c.Budgets, c.OwnKey
 	for _, f := range c.Fallbacks {
-		call.Fallbacks = append(call.Fallbacks, scheduler.Target{Model: f.Model, Route: f.Route})
+		call.Fallbacks = append(call.Fallbacks, scheduler.Target{Model: f.Model, Route: f.Route, OwnKey: f.OwnKey})
 	}
 	return call
 }

@@ -42,6 +42,9 @@ func (q *Queue) Work(ctx context.Context, job *rivertype.JobRow, work func(conte
 	if s.left() <= 0 {
 		return s.expire(ctx, 0)
 	}
+	if err := s.stepAside(ctx); err != nil {
+		return err
+	}
 	return s.run(ctx, work)
 }
 
@@ -185,7 +188,8 @@ func hopeless(r *scheduler.Refusal) bool {
 		return true
 	default:
 		budget, ok := errors.AsType[*spendcap.Refusal](r)
-		return ok && r.Reason == scheduler.ReasonBudget && r.RetryAfter == 0 && budget.Spent < budget.Budget.Cap
+		return ok && r.Reason == scheduler.ReasonBudget && r.RetryAfter == 0 && budget.Spent < budget.Budget.Cap &&
+			(budget.Budget.Period != spendcap.Lifetime || budget.Budget.Private || budget.Cost > budget.Budget.Cap) // credit can be topped up
 	}
 }
 

@@ -12,6 +12,12 @@ import (
 // tagValue looks a key up in a record's tags. SQLite's ->> would read it as a path.
 var tagValue = statement{`(SELECT value FROM json_each(tags) WHERE key = %s)`, `(tags ->> %s::text)`}
 
+// countsIn asks whether a record names a budget.
+var countsIn = statement{
+	`EXISTS (SELECT 1 FROM json_each(shared) WHERE value = %[1]s) OR EXISTS (SELECT 1 FROM json_each(lifetimes) WHERE value ->> 'name' = %[1]s)`,
+	`shared @> jsonb_build_array(%[1]s::text) OR lifetimes @> jsonb_build_array(jsonb_build_object('name', %[1]s::text))`,
+}
+
 // queryBuilder writes the SQL of a Query. Every value goes in as a parameter.
 type queryBuilder struct {
 	spendcap.Query
@@ -47,6 +53,19 @@ func (b *queryBuilder) fromUsage() string {
 	from := " FROM llmsched_usage WHERE " + b.tenantAndDates("tenant")
 	if b.Model != "" {
 		from += " AND model = " + b.parameter(b.Model)
+	}
+	if b.User != "" {
+		from += " AND user_name = " + b.parameter(b.User)
+	}
+	if b.ID != "" {
+		from += " AND id = " + b.parameter(b.ID)
+	}
+	var named []string
+	for _, name := range b.SharedNames() {
+		named = append(named, fmt.Sprintf(countsIn[b.dialect], b.parameter(name)))
+	}
+	if named != nil {
+		from += " AND (" + strings.Join(named, " OR ") + ")"
 	}
 	switch {
 	case b.TagValue != "":
@@ -90,8 +109,8 @@ func totalsQuery(d dialect, q spendcap.Query) (string, []any) {
 		CAST(outcome <> '` + string(spendcap.Adjusted) + `' AS integer) AS calls,
 		CAST(estimated AS integer) AS estimated, CAST(unpriced AS integer) AS unpriced, 0 AS refused,
 		input_tokens, cache_read_tokens, cache_write_tokens, output_tokens, cost` + b.fromUsage()
-	// Refusals have no model and no tags, and only tenants have any.
-	if q.Model == "" && q.TagKey == "" {
+	// Refusals have no model, tags, user, ID or budget, and only tenants have any.
+	if q.Model+q.TagKey+q.User+q.ID+q.Shared == "" {
 		rows += " UNION ALL SELECT " + b.group("name", "''") + `, 0, 0, 0, refused, 0, 0, 0, 0, 0
 			FROM llmsched_days WHERE refused > 0 AND ` + b.tenantAndDates("kind = 'tenant' AND name")
 	}

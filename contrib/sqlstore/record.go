@@ -21,12 +21,13 @@ var usageColumns = []column{
 	{"wait_ns", integers}, {"duration_ns", integers}, {"outcome", texts},
 	{"shared", documents}, {"tags", documents}, {"note", texts},
 	{"request_id", texts}, {"priced_as", texts}, {"service_tier", texts}, {"items", documents},
+	{"user_name", texts}, {"lifetimes", documents}, {"provider_cost", integers},
 }
 
-const noShared, noTags, noItems = "[]", "{}", "[]"
+const noShared, noTags, noItems, noLifetimes = "[]", "{}", "[]", "[]"
 
 func usageRow(r *spendcap.Record) []any {
-	shared, tags, items := noShared, noTags, noItems
+	shared, tags, items, lifetimes := noShared, noTags, noItems, noLifetimes
 	if len(r.Shared) > 0 {
 		shared = jsonText(r.Shared)
 	}
@@ -35,6 +36,9 @@ func usageRow(r *spendcap.Record) []any {
 	}
 	if len(r.Items) > 0 {
 		items = jsonText(r.Items)
+	}
+	if len(r.Lifetimes) > 0 {
+		lifetimes = jsonText(r.Lifetimes)
 	}
 	return []any{
 		r.ID, r.Time.UTC().Format(timeLayout), r.Date.String(),
@@ -45,11 +49,12 @@ func usageRow(r *spendcap.Record) []any {
 		int64(r.Wait), int64(r.Duration), string(r.Outcome),
 		shared, tags, r.Note,
 		r.RequestID, r.PricedAs, r.ServiceTier, items,
+		r.User, lifetimes, int64(r.ProviderCost),
 	}
 }
 
 func scanRecord(row scanner) (r spendcap.Record, err error) {
-	var shared, tags, items string
+	var shared, tags, items, lifetimes string
 	err = row.Scan(
 		&r.ID, (*timeColumn)(&r.Time), (*dateColumn)(&r.Date),
 		&r.Tenant, &r.Model, &r.Route, &r.Batch,
@@ -59,6 +64,7 @@ func scanRecord(row scanner) (r spendcap.Record, err error) {
 		(*int64)(&r.Wait), (*int64)(&r.Duration), (*string)(&r.Outcome),
 		&shared, &tags, &r.Note,
 		&r.RequestID, &r.PricedAs, &r.ServiceTier, &items,
+		&r.User, &lifetimes, (*int64)(&r.ProviderCost),
 	)
 	if err == nil && shared != noShared {
 		err = json.Unmarshal([]byte(shared), &r.Shared)
@@ -69,10 +75,13 @@ func scanRecord(row scanner) (r spendcap.Record, err error) {
 	if err == nil && items != noItems {
 		err = json.Unmarshal([]byte(items), &r.Items)
 	}
+	if err == nil && lifetimes != noLifetimes {
+		err = json.Unmarshal([]byte(lifetimes), &r.Lifetimes)
+	}
 	return r, err
 }
 
-func jsonText[T []string | map[string]string | []claim | []spendcap.Item](value T) string {
+func jsonText[T []string | map[string]string | []claim | []spendcap.Item | []spendcap.LifetimeAccount](value T) string {
 	text, _ := json.Marshal(value) // cannot fail for these types
 	return string(text)
 }

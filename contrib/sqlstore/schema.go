@@ -20,6 +20,10 @@ var (
 	sqliteRevision1 string
 	//go:embed schema/postgres-1.1.sql
 	postgresRevision1 string
+	//go:embed schema/sqlite-1.2.sql
+	sqliteRevision2 string
+	//go:embed schema/postgres-1.2.sql
+	postgresRevision2 string
 )
 
 // migrations[i] takes a database from version i to i+1. One that has been
@@ -28,7 +32,7 @@ var migrations = []statement{{sqliteSchema1, postgresSchema1}}
 
 // revisions[i] takes it from revision i to i+1. A revision only adds what older
 // programs can ignore, so they go on using the database; they refuse a newer version.
-var revisions = []statement{{sqliteRevision1, postgresRevision1}}
+var revisions = []statement{{sqliteRevision1, postgresRevision1}, {sqliteRevision2, postgresRevision2}}
 
 const (
 	selectVersion  = `SELECT coalesce(max(version), 0) FROM llmsched_schema`

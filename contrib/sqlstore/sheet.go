@@ -11,7 +11,7 @@ type sheet struct {
 	charges  map[string]*charge
 }
 
-// accountID is a tenant or a shared budget.
+// accountID is a tenant, a shared budget or a lifetime.
 type accountID struct{ kind, name string }
 
 func accountOf(tenant, shared string) accountID {
@@ -19,6 +19,18 @@ func accountOf(tenant, shared string) accountID {
 		return accountID{"tenant", tenant}
 	}
 	return accountID{"shared", shared}
+}
+
+// lifetimeOf returns a lifetime account. It has one row, on lastDate, which no pruning
+// of old days reaches.
+func lifetimeOf(name string) accountID { return accountID{"lifetime", name} }
+
+// locate returns the account of a span, and the span with its days there.
+func locate(tenant string, span spendcap.Span) (accountID, spendcap.Span) {
+	if span.Lifetime {
+		return lifetimeOf(span.Shared), spendcap.Span{From: lastDate, To: lastDate}
+	}
+	return accountOf(tenant, span.Shared), span
 }
 
 // account holds every day from from to to that has a row.
@@ -34,6 +46,7 @@ type day struct {
 	date    spendcap.Date
 	refused int64
 	alerts  string // the claims of the spans that start on this day, as JSON
+	forget  int64  // when a lifetime's row may be deleted; 0 for any other
 	changed bool
 }
 
@@ -84,12 +97,20 @@ func (s *sheet) needRecord(r *spendcap.Record) {
 	for _, shared := range r.Shared {
 		s.needDays(accountOf(r.Tenant, shared), r.Date, r.Date)
 	}
+	for _, lifetime := range r.Lifetimes {
+		s.needDays(lifetimeOf(lifetime.Name), lastDate, lastDate)
+	}
+}
+
+func (s *sheet) needSpan(tenant string, span spendcap.Span) {
+	id, span := locate(tenant, span)
+	s.needDays(id, span.From, span.To)
 }
 
 func (s *sheet) needEntry(e *spendcap.Entry) {
 	s.needRecord(&e.Record)
 	for _, limit := range e.Limits {
-		s.needDays(accountOf(e.Record.Tenant, limit.Shared), limit.From, limit.To)
+		s.needSpan(e.Record.Tenant, limit.Span)
 	}
 }
 
@@ -134,7 +155,7 @@ func (s *sheet) scanDay(row scanner) error {
 		id accountID
 		d  day
 	)
-	err := row.Scan(&id.kind, &id.name, (*dateColumn)(&d.date), (*int64)(&d.Spent), (*int64)(&d.Held), &d.refused, &d.alerts)
+	err := row.Scan(&id.kind, &id.name, (*dateColumn)(&d.date), (*int64)(&d.Spent), (*int64)(&d.Held), &d.refused, &d.alerts, &d.forget)
 	if err == nil {
 		*s.accounts[id].day(d.date) = d
 	}
@@ -163,7 +184,7 @@ func (s *sheet) writes() []command {
 	for id, a := range s.accounts {
 		for _, d := range a.days {
 			if d.changed {
-				days.rows = append(days.rows, []any{id.kind, id.name, d.date.String(), int64(d.Spent), int64(d.Held), d.refused, d.alerts})
+				days.rows = append(days.rows, []any{id.kind, id.name, d.date.String(), int64(d.Spent), int64(d.Held), d.refused, d.alerts, d.forget})
 			}
 		}
 	}

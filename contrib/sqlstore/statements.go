@@ -9,6 +9,9 @@ import (
 // maxEndedLeases is how many one transaction deals with.
 const maxEndedLeases = 1000
 
+// maxForgotten is how many lifetime accounts one transaction deletes.
+const maxForgotten = 1000
+
 // The statements of a transaction. CROSS JOIN in SQLite, and OFFSET 0 in
 // PostgreSQL, keep a join as one index lookup for each key, whatever the
 // statistics say.
@@ -20,10 +23,10 @@ var (
 			(SELECT min(ends_us) FROM llmsched_leases) FROM llmsched_schema`,
 	}
 	selectDays = statement{
-		`SELECT kind, name, date, spent, held, refused, alerts FROM json_each(?1) AS k CROSS JOIN llmsched_days
+		`SELECT kind, name, date, spent, held, refused, alerts, forget_us FROM json_each(?1) AS k CROSS JOIN llmsched_days
 			WHERE kind = k.value ->> 0 AND name = k.value ->> 1 AND date BETWEEN k.value ->> 2 AND k.value ->> 3`,
 		`SELECT d.* FROM unnest($1::text[], $2::text[], $3::text[]::date[], $4::text[]::date[]) AS k (kind, name, first, last),
-			LATERAL (SELECT kind, name, date, spent, held, refused, alerts FROM llmsched_days
+			LATERAL (SELECT kind, name, date, spent, held, refused, alerts, forget_us FROM llmsched_days
 				WHERE kind = k.kind AND name = k.name AND date BETWEEN k.first AND k.last OFFSET 0) AS d`,
 	}
 	selectEndedLeases = statement{
@@ -35,9 +38,11 @@ var (
 	deleteLeases  = deleteByID("llmsched_leases")
 	deleteUsage   = deleteByID("llmsched_usage")
 
+	deleteForgotten = statement{forgetDays("?1"), forgetDays("($1::bigint[])[1]")}
+
 	upsertDays = upsert("llmsched_days", 3, []column{
 		{"kind", texts}, {"name", texts}, {"date", dates},
-		{"spent", integers}, {"held", integers}, {"refused", integers}, {"alerts", texts},
+		{"spent", integers}, {"held", integers}, {"refused", integers}, {"alerts", texts}, {"forget_us", integers},
 	})
 	upsertLeases = upsert("llmsched_leases", 1, []column{
 		{"id", texts}, {"ends_us", integers}, {"held", integers}, {"record", texts},
@@ -70,6 +75,12 @@ func selectByID(table, columns string) statement {
 		"SELECT t.id, " + columns + " FROM json_each(?) AS k CROSS JOIN " + table + " AS t WHERE t.id = k.value",
 		"SELECT id, " + columns + " FROM " + table + " WHERE id = ANY ($1::text[])",
 	}
+}
+
+// forgetDays deletes some of the lifetime accounts that may be forgotten at the given time.
+func forgetDays(now string) string {
+	return `DELETE FROM llmsched_days WHERE (kind, name, date) IN (SELECT kind, name, date FROM llmsched_days
+		WHERE forget_us > 0 AND forget_us <= ` + now + ` AND held = 0 ORDER BY forget_us LIMIT ` + strconv.Itoa(maxForgotten) + `)`
 }
 
 func deleteByID(table string) statement {

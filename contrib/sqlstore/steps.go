@@ -99,6 +99,7 @@ func (s *sheet) lapse(r *spendcap.Record) {
 		d.Standing, _ = replace(d.Standing, spendcap.Standing{Held: r.Cost}, spendcap.Standing{Spent: r.Cost})
 		d.changed = true
 	}
+	s.keep(r, 0)
 	r.Provisional = true
 	s.putCharge(r)
 }
@@ -134,7 +135,33 @@ func (s *sheet) daysOf(r *spendcap.Record) []*day {
 			days = append(days, d)
 		}
 	}
+	for _, lifetime := range r.Lifetimes {
+		if d := s.accounts[lifetimeOf(lifetime.Name)].day(lastDate); !slices.Contains(days, d) {
+			days = append(days, d)
+		}
+	}
 	return days
+}
+
+// keep puts off the forgetting of a record's lifetime accounts, and makes no row for one.
+func (s *sheet) keep(r *spendcap.Record, lease time.Duration) {
+	for _, lifetime := range r.Lifetimes {
+		d, until := s.accounts[lifetimeOf(lifetime.Name)].day(lastDate), int64(math.MaxInt64)
+		if lifetime.ForgetAfter > 0 {
+			until = s.now + lease.Microseconds() + lifetime.ForgetAfter.Microseconds()
+		}
+		if (d.changed || d.forget > 0) && until > d.forget {
+			d.forget, d.changed = until, true
+		}
+	}
+}
+
+// earlier returns the cost at which a call is final already, or 0.
+func (s *sheet) earlier(id string) spendcap.Money {
+	if was, counted := s.state(id); was == ended {
+		return counted.Spent
+	}
+	return 0
 }
 
 // recount replaces what a call counts, in all of its accounts or in none.
@@ -157,7 +184,8 @@ func (s *sheet) recount(r *spendcap.Record, before, after spendcap.Standing) err
 
 func (s *sheet) standing(tenant string, span spendcap.Span) spendcap.Standing {
 	var sum spendcap.Standing
-	for _, d := range s.accounts[accountOf(tenant, span.Shared)].days {
+	id, span := locate(tenant, span)
+	for _, d := range s.accounts[id].days {
 		if span.From <= d.date && d.date <= span.To {
 			sum, _ = replace(sum, spendcap.Standing{}, d.Standing)
 		}
@@ -175,8 +203,8 @@ func (s *sheet) review(e *spendcap.Entry) spendcap.Reply {
 			if reply.Standings[i].Spent <= above {
 				break
 			}
-			first := s.accounts[accountOf(e.Record.Tenant, limit.Shared)].day(limit.From)
-			if first.claim(claim{To: limit.To, Above: int64(above), Claimant: e.Claimant}) {
+			id, span := locate(e.Record.Tenant, limit.Span)
+			if s.accounts[id].day(span.From).claim(claim{To: span.To, Above: int64(above), Claimant: e.Claimant}) {
 				reply.Crossings = append(reply.Crossings, spendcap.Crossing{Limit: i, Above: above})
 			}
 		}

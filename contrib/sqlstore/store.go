@@ -40,10 +40,16 @@ type Store struct {
 	reports   chan struct{}
 	committer *committer
 	writer    writer // nil until needed; only the committer's goroutine uses it
+	forgotAt  int64  // when that goroutine last deleted lifetime accounts
 	close     func() error
 }
 
-var _ spendcap.Store = (*Store)(nil)
+var _ spendcap.AbleStore = (*Store)(nil)
+
+// Can implements [spendcap.AbleStore].
+func (*Store) Can(a spendcap.Ability) bool {
+	return a == spendcap.LifetimeAbility || a == spendcap.OnceAbility || a == spendcap.FilterAbility
+}
 
 // open takes over readers, and closes it on failure.
 func open(ctx context.Context, db database, readers *sql.DB, options []Option) (*Store, error) {
@@ -100,10 +106,14 @@ func (s *Store) step(ctx context.Context, action string, e spendcap.Entry, chang
 	err := s.committer.do(ctx, operation{
 		need: func(sh *sheet) { sh.needEntry(&e) },
 		apply: func(sh *sheet) error {
+			earlier := sh.earlier(e.Record.ID)
 			if err := change(sh, &e); err != nil {
 				return err
 			}
-			reply = sh.review(&e)
+			sh.keep(&e.Record, e.Lease)
+			if reply = sh.review(&e); e.Once {
+				reply.Earlier = earlier
+			}
 			return nil
 		},
 	})
@@ -123,7 +133,7 @@ func (s *Store) Standings(ctx context.Context, q spendcap.StandingQuery) ([]spen
 	err := s.committer.do(ctx, operation{
 		need: func(sh *sheet) {
 			for _, span := range q.Spans {
-				sh.needDays(accountOf(q.Tenant, span.Shared), span.From, span.To)
+				sh.needSpan(q.Tenant, span)
 			}
 		},
 		apply: func(sh *sheet) error {

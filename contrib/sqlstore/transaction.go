@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/llmsched/llmsched/spendcap"
 )
@@ -88,7 +89,17 @@ func (s *Store) transact(ctx context.Context, batch []*request) (applied bool, e
 			r.err = r.apply(sh)
 		}
 	}
-	return applied, s.writer.commit(ctx, sh.writes())
+	return applied, s.writer.commit(ctx, append(sh.writes(), s.forget(sh.now)))
+}
+
+// forget deletes lifetime accounts, often enough to outrun their making.
+func (s *Store) forget(now int64) command {
+	const every = 20 * time.Millisecond
+	c := command{statement: &deleteForgotten}
+	if now < s.forgotAt || now-s.forgotAt >= every.Microseconds() {
+		s.forgotAt, c.rows = now, [][]any{{now}}
+	}
+	return c
 }
 
 // endLeases charges the holds that have run out and forgets old markers. It

@@ -33,6 +33,9 @@ func validateDate(field string, date spendcap.Date) error {
 }
 
 func validateSpan(s spendcap.Span) error {
+	if s.Lifetime {
+		return validateText("Span.Shared", s.Shared)
+	}
 	return cmp.Or(validateText("Span.Shared", s.Shared), validateDate("Span.From", s.From), validateDate("Span.To", s.To))
 }
 
@@ -45,7 +48,11 @@ func validateEntry(e *spendcap.Entry) error {
 		validateDate("Record.Date", r.Date), validateDate("Record.Time", spendcap.DateOf(r.Time.UTC())),
 		validateText("Claimant", e.Claimant), validateText("Record.RequestID", r.RequestID),
 		validateText("Record.PricedAs", r.PricedAs), validateText("Record.ServiceTier", r.ServiceTier),
+		validateText("Record.User", r.User),
 	)
+	for _, lifetime := range r.Lifetimes {
+		err = cmp.Or(err, validateText("Record.Lifetimes", lifetime.Name))
+	}
 	for _, item := range r.Items {
 		err = cmp.Or(err, validateText("Record.Items", string(item.Unit)), validateText("Record.Items", item.PricedAs))
 	}

@@ -29,6 +29,9 @@ type backlog struct {
 	heldUntil  timeline.Instant
 	reopen     timer.Alarm
 	reported   Reason // since a job last started
+
+	lines map[scope]*line
+	lined uint64 // numbers lines and their calls
 }
 
 // Queue must be called before one of the tenant's waiting calls joins a queue or
@@ -91,22 +94,28 @@ func (tb *Table) Backlogged() []*Tenant {
 func (t *Tenant) Gate() *gate.Gate { return &t.backlog.Load().gate }
 
 // beginCheck returns the generation in which a batch job is checked, and refuses
-// it if the tenant is paused.
-func (t *Tenant) beginCheck() (generation uint64, _ error) {
+// it if the tenant is paused or, given its claim, if a line is ahead of it.
+func (t *Tenant) beginCheck(c *Claim) (generation uint64, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if b := t.backlog.Load(); b != nil {
+	b := t.backlog.Load()
+	if b != nil {
 		generation = b.generation
 	}
 	if t.paused {
 		return generation, &Refusal{Reason: Paused, generation: generation}
+	}
+	if c != nil && b != nil && len(b.lines) > 0 {
+		if why := b.lineAheadLocked(c); why != nil {
+			return generation, why
+		}
 	}
 	return generation, nil
 }
 
 // CheckPaused returns a *Refusal if the tenant's batch jobs are paused.
 func (t *Tenant) CheckPaused() error {
-	_, err := t.beginCheck()
+	_, err := t.beginCheck(nil)
 	return err
 }
 
@@ -159,6 +168,7 @@ func (tb *Table) RetryOverBudget() {
 	for _, t := range tb.Backlogged() {
 		if reason, _ := t.HeldBy(tb.cfg.Timer.Now()); reason == None || reason == Budget {
 			t.Retry()
+			t.retryLines()
 		}
 	}
 }

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
 	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/peruser"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/spendcap"
 )
@@ -25,7 +27,13 @@ type Claim struct {
 	Bill         *spendcap.Bill
 	Targets      []spendcap.Target
 	Tags         map[string]string
-	Batch        bool
+	User         string
+	// Budgets are the call's own, and private.
+	Budgets []spendcap.Budget
+	// Aside is its place in a line, if it has had one.
+	Aside  *Aside
+	OwnKey bool
+	Batch  bool
 	// Retry marks a further attempt of a call that has been counted.
 	Retry bool
 	// Wait is how long the call may yet wait once it is admitted.
@@ -38,10 +46,18 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 	if t.shard.table.HasStore() {
 		lease = min(plan.Lease(), indefinitely) + min(max(c.Wait, 0), indefinitely) + storeLeaseSlack
 	}
-	return admission.Call{Tenant: t.name, Limits: plan.Limits, Tokens: c.Estimate.Input + c.Estimate.Output, Retry: c.Retry, Lease: lease},
+	budgets, free := plan.Budgets, c.OwnKey && plan.OwnKeyFree
+	if free {
+		budgets = nil
+	} else if len(c.Budgets) > 0 {
+		budgets = slices.Concat(budgets, c.Budgets)
+	}
+	tokens := c.Estimate.Input + c.Estimate.Output
+	return admission.Call{Tenant: peruser.Key(t.name, ""), Limits: plan.Limits, Tokens: tokens, Retry: c.Retry, Lease: lease},
 		spendcap.Call{
-			Tenant: t.name, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
-			Budgets: plan.Budgets, Estimate: c.Estimate, Bill: c.Bill, Targets: c.Targets, Lease: lease,
+			Tenant: t.name, User: c.User, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
+			Budgets: budgets, Estimate: c.Estimate, Bill: c.Bill, Targets: c.Targets, Lease: lease,
+			Markup: plan.Markup, Free: free,
 		}
 }
 
@@ -50,8 +66,11 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 func (t *Tenant) Check(ctx context.Context, c *Claim) error {
 	tb := t.shard.table
 	ceilings, money := t.calls(c)
-	err := tb.ceilings.Check(ceilings)
-	if err == nil && (len(money.Budgets) > 0 || money.Tags != nil) {
+	err := t.named(tb.ceilings.Check(ceilings), "")
+	if own, limited := t.userCall(c, ceilings); limited && err == nil {
+		err = t.named(tb.ceilings.Check(own), c.User)
+	}
+	if err == nil && (len(money.Budgets) > 0 || money.Tags != nil || c.User != "") {
 		err = tb.Ledger.Check(ctx, money)
 	}
 	if err != nil {
@@ -65,7 +84,7 @@ func (t *Tenant) Check(ctx context.Context, c *Claim) error {
 type Hold struct {
 	tenant   *Tenant
 	breaker  breaker.Hold
-	ceilings admission.Hold
+	ceilings ceilingHolds
 	money    spendcap.Hold
 }
 
@@ -76,7 +95,7 @@ func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
 	var generation uint64
 	var err error
 	if c.Batch {
-		if generation, err = t.beginCheck(); err != nil && !t.shard.table.cfg.Force {
+		if generation, err = t.beginCheck(c); err != nil && !t.shard.table.cfg.Force {
 			return err
 		}
 	}
@@ -90,7 +109,7 @@ func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
 	}
 	err = explain(err)
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
-		refusal.generation = generation
+		refusal.generation, refusal.scope = generation, c.scopeOf(refusal)
 	}
 	return err
 }
@@ -105,7 +124,10 @@ func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 	if h.breaker, refused = tb.breakers.AdmitRef(&t.circuit, t.name); refused != nil && !force {
 		return refused
 	}
-	if h.ceilings, err = tb.ceilings.AdmitRef(ctx, &t.meters, ceilings); err != nil && !force {
+	if err = t.takeCeilings(ctx, c, &ceilings, &h.ceilings); err != nil && !force {
+		if h.ceilings.own != nil {
+			tb.undo(ctx, &h.ceilings)
+		}
 		h.breaker.Cancel()
 		return err
 	}
@@ -115,10 +137,7 @@ func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 		return refused
 	}
 	refused = cmp.Or(refused, err)
-	taken := h.ceilings
-	h.ceilings = admission.Hold{}
-	// An undo that the store misses is reported, and lapses with its lease.
-	await(ctx, tb.Detach(func() { _ = taken.Cancel(ctx) }))
+	tb.undo(ctx, &h.ceilings)
 	if money.Force = force; force {
 		if h.money, err = tb.Ledger.AdmitRef(ctx, &t.account, money); err == nil {
 			h.tenant = t
@@ -177,21 +196,24 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 	if h.tenant == nil {
 		return 0, nil
 	}
-	defer h.tenant.Retry()
+	defer h.tenant.freed(h.ceilings.own)
 	h.tenant.shard.table.countCharge(+1)
 	defer h.tenant.shard.table.countCharge(-1)
 	// Two stores are told at the same time.
 	if tb := h.tenant.shard.table; tb.cfg.Ceilings.Store != nil && tb.cfg.Ledger.Store != nil && !tb.cfg.Tasks.Inline() {
 		var release sync.WaitGroup
-		release.Go(func() { _ = h.ceilings.Settle(ctx, tokens) })
+		release.Go(func() { h.ceilings.end(ctx, admission.Settled, tokens) })
 		defer release.Wait()
 	} else {
-		_ = h.ceilings.Settle(ctx, tokens)
+		h.ceilings.end(ctx, admission.Settled, tokens)
 	}
 	cost, estimated, err := h.money.Charge(ctx, result)
 	result.Estimated = result.Estimated || estimated
 	return cost, err
 }
+
+// Quote returns the provider's cost of a result.
+func (h *Hold) Quote(result *spendcap.Result) spendcap.Money { return h.money.Quote(result) }
 
 // Choose says which of the Claim's targets the attempt runs on.
 func (h *Hold) Choose(target spendcap.Target, bill *spendcap.Bill) { h.money.Choose(target, bill) }
@@ -202,18 +224,18 @@ func (h *Hold) Expire(ctx context.Context) {
 	if h.tenant != nil {
 		h.tenant.shard.table.countCharge(+1)
 		defer h.tenant.shard.table.countCharge(-1)
-		_ = h.ceilings.Expire(ctx)
+		h.ceilings.end(ctx, admission.Expired, 0)
 		_ = h.money.Expire(ctx)
-		h.tenant.Retry()
+		h.tenant.freed(h.ceilings.own)
 	}
 }
 
 // Cancel gives everything back.
 func (h *Hold) Cancel(ctx context.Context) {
 	if h.breaker.Cancel(); h.tenant != nil {
-		_ = h.ceilings.Cancel(ctx)
+		h.ceilings.end(ctx, admission.Cancelled, 0)
 		_ = h.money.Cancel(ctx)
-		h.tenant.Retry()
+		h.tenant.freed(h.ceilings.own)
 	}
 }
 

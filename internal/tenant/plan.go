@@ -25,6 +25,10 @@ type Plan struct {
 	Route     string
 	MaxQueued int
 	MaxWait   time.Duration
+
+	UserLimits admission.Limits
+	Markup     float64
+	OwnKeyFree bool
 }
 
 // Lease returns how long a permit lasts.
@@ -195,6 +199,7 @@ func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 	}
 	if t.Retry(); b != nil {
 		b.gate.Wake(t.name)
+		t.retryLines()
 	}
 	t.Unpin()
 	l.err = err

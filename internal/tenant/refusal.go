@@ -3,6 +3,7 @@ package tenant
 import (
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/llmsched/llmsched/admission"
@@ -44,19 +45,42 @@ type Refusal struct {
 	Cause      error
 
 	generation uint64 // the backlog's, when the question was put
+	scope      scope
+	secondHand bool // it is that of a line, and nothing was asked
 }
 
 func (*Refusal) Error() string { return "tenant: refused" }
 
 // Temporary reports whether an accepted batch job should stay queued. One that can
 // never fit would block its tenant's others, unless the cap blocks them all, as
-// when an operator has set it to 0 for now.
+// when an operator has set it to 0 for now, or credit has run low.
 func (r *Refusal) Temporary() bool {
 	if r.RetryAfter > 0 || r.Reason == Paused {
 		return true
 	}
 	no, ok := errors.AsType[*spendcap.Refusal](r.Cause)
-	return ok && r.Reason == Budget && no.Spent >= no.Budget.Cap
+	return ok && r.Reason == Budget && !r.Narrow() &&
+		(no.Spent >= no.Budget.Cap || no.Budget.Period == spendcap.Lifetime && no.Cost <= no.Budget.Cap)
+}
+
+// Narrow reports whether the tenant's other batch jobs can go on. A call that waits
+// out such a refusal steps aside.
+func (r *Refusal) Narrow() bool { return r.scope != scope{} }
+
+// Slots reports whether the end of a call, and no time, will lift the refusal.
+func (r *Refusal) Slots() bool { return errors.Is(r.Cause, admission.ErrInFlight) }
+
+func (c *Claim) scopeOf(r *Refusal) scope {
+	if no, ok := errors.AsType[*admission.Refusal](r.Cause); ok && r.Reason == RateLimited {
+		return scope{interactive: !c.Batch, user: no.User}
+	}
+	if no, ok := errors.AsType[*spendcap.Refusal](r.Cause); ok && no.Budget.Private {
+		s := scopeOf(&no.Budget)
+		if slices.ContainsFunc(c.Budgets, func(b spendcap.Budget) bool { return scopeOf(&b) == s }) {
+			return s
+		}
+	}
+	return scope{}
 }
 
 func (r *Refusal) until(now timeline.Instant) timeline.Instant {

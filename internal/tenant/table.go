@@ -70,6 +70,7 @@ type Table struct {
 
 	shards [idle.ShardCount]shard
 
+	turnCost   mean
 	tenants    atomic.Int64
 	charging   atomic.Int64 // see Charging
 	waiting    atomic.Int64 // calls

@@ -31,6 +31,7 @@ type Tenant struct {
 	// These are read without a lock.
 	plan        atomic.Pointer[Plan]    // the last good one; changed under mu
 	backlog     atomic.Pointer[backlog] // nil while no call is queued; changed under mu
+	extras      atomic.Pointer[extras]  // nil for most
 	breakerNews atomic.Uint32           // one more than a state that has yet to be reported
 
 	mu         sync.Mutex

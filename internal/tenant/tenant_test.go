@@ -57,6 +57,7 @@ func newRig(t *testing.T, plan tenant.Plan) *rig {
 
 func (r *rig) Wake(string)            { r.woken++ }
 func (r *rig) Lapse(timeline.Instant) { r.lapse++ }
+func (r *rig) User() string           { return "" }
 func (r *rig) IsBatch() bool          { return true }
 func (r *rig) Reweigh()               {}
 

@@ -1,14 +1,20 @@
 package tenant
 
-import "github.com/llmsched/llmsched/internal/timeline"
+import (
+	"math"
+
+	"github.com/llmsched/llmsched/internal/peruser"
+	"github.com/llmsched/llmsched/internal/timeline"
+)
 
 // defaultMaxQueued bounds a tenant's waiting calls of one priority.
 const defaultMaxQueued = 10_000
 
 // Call is an accepted call that is not running.
 type Call interface {
-	// IsBatch is called under the tenant's lock.
+	// IsBatch and User are called under the tenant's lock.
 	IsBatch() bool
+	User() string
 	// Reweigh says that its tenant's weight has changed. No lock is held.
 	Reweigh()
 }
@@ -58,6 +64,13 @@ func (t *Tenant) fullLocked(w *Waiter) bool {
 	if limit := t.Plan().MaxQueued; w.call.IsBatch() && limit > 0 {
 		bound = limit
 	}
+	colleagues := own - t.waitingOfUserLocked(w)
+	if w.call.User() != "" || colleagues > 0 {
+		if peruser.Full(own-colleagues, own, bound) {
+			return true
+		}
+		bound = min(bound, math.MaxInt/3) * 3
+	}
 	full := func(own, all int) bool {
 		return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
 	}
@@ -92,6 +105,7 @@ func (t *Tenant) joinLocked(w *Waiter) {
 		w.older.newer, w.newer.older = w, w
 	}
 	t.waiting[w.priority()]++
+	t.countUserLocked(w, +1)
 	tb.waiting.Add(1)
 }
 
@@ -124,6 +138,7 @@ func (t *Tenant) leave(w *Waiter, how Exit, now timeline.Instant) (wasInTheWay b
 	}
 	w.older, w.newer = nil, nil
 	t.waiting[w.priority()]--
+	t.countUserLocked(w, -1)
 	tb.waiting.Add(-1)
 	if w.call.IsBatch() && how == Expired {
 		t.expired++

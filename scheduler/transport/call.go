@@ -24,11 +24,12 @@ func (x *exchange) describe(ctx context.Context, s settings) (scheduler.Call, er
 	t := x.transport
 	call := scheduler.Call{
 		Tenant: s.tenant, Priority: s.priority, Route: s.route, MaxWait: s.maxWait, Tags: s.tags, Observed: true,
+		User: s.user, Budgets: s.budgets, WaitForLimit: s.waitForLimit, OwnKey: x.keyRoutes != "",
 		Model: unmeteredModel, Input: x.input, MaxOutput: x.maxOutput, NoOutput: x.maxOutput == 0,
 	}
 	if !x.metered {
 		call.Route = x.unmeteredRoute(ctx, s)
-		return call, x.allowUnmetered(ctx, s.tenant)
+		return call, x.allowUnmetered(ctx, &call)
 	}
 	call.Affinity, call.Stateful = cmp.Or(s.affinity, x.request.CacheKey), x.request.Stateful || x.endpoint.Creates
 
@@ -125,22 +126,23 @@ func resourceOf(path string) string {
 }
 
 // allowUnmetered refuses a tenant whose cap the call would escape.
-func (x *exchange) allowUnmetered(ctx context.Context, tenant string) error {
+func (x *exchange) allowUnmetered(ctx context.Context, call *scheduler.Call) error {
 	if x.shadow {
 		return nil
 	}
-	plan, err := x.transport.scheduler.Plan(ctx, tenant)
+	plan, err := x.transport.scheduler.Plan(ctx, call.Tenant)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(plan.Budgets, func(b spendcap.Budget) bool { return !b.AlertOnly }) {
+	capped := slices.ContainsFunc(slices.Concat(plan.Budgets, call.Budgets), func(b spendcap.Budget) bool { return !b.AlertOnly })
+	if !capped || call.OwnKey && plan.OwnKeyFree {
 		return nil
 	}
 	why := "its endpoint does not report its cost in a known form"
 	if x.endpoint.Kind != wire.Unmetered {
 		why = wire.ErrNotJSON.Error()
 	}
-	return x.refuse(tenant, scheduler.ReasonUnpriced, fmt.Errorf("%w: %s", ErrUnmetered, why))
+	return x.refuse(call.Tenant, scheduler.ReasonUnpriced, fmt.Errorf("%w: %s", ErrUnmetered, why))
 }
 
 // refuse reports a refusal of the transport's own and returns it, or nil in shadow mode.

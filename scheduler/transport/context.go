@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // settings is what a context says about the calls made under it.
@@ -22,6 +23,9 @@ type settings struct {
 	fallbacks    []scheduler.Target
 	hasFallbacks bool
 	affinity     string
+	user         string
+	budgets      []spendcap.Budget
+	waitForLimit bool
 	lastError    *lastError
 }
 
@@ -43,6 +47,32 @@ func with(ctx context.Context, change func(*settings)) context.Context {
 // WithTenant says whose calls these are.
 func WithTenant(ctx context.Context, tenant string) context.Context {
 	return with(ctx, func(s *settings) { s.tenant = tenant })
+}
+
+// WithUser says who makes the calls, inside the tenant, as scheduler.Call.User does.
+func WithUser(ctx context.Context, user string) context.Context {
+	return with(ctx, func(s *settings) { s.user = user })
+}
+
+// WithBudgets adds budgets that the calls must fit, as scheduler.Call.Budgets does. Those
+// already on the context stay, unless they have the same name and period. Under a permit
+// that is already held it is too late for them, and the request fails: put them in its Call.
+func WithBudgets(ctx context.Context, budgets ...spendcap.Budget) context.Context {
+	return with(ctx, func(s *settings) {
+		kept := slices.DeleteFunc(slices.Clone(s.budgets), func(old spendcap.Budget) bool {
+			return slices.ContainsFunc(budgets, func(b spendcap.Budget) bool { return b.Shared == old.Shared && b.Period == old.Period })
+		})
+		s.budgets = slices.Concat(kept, budgets)
+	})
+}
+
+var errBudgetsUnderPermit = fmt.Errorf("%w: transport.WithBudgets is used under a permit that is already held; set Call.Budgets instead",
+	scheduler.ErrInvalidCall)
+
+// WithWaitForLimit makes interactive calls wait for their tenant's or user's rate limit,
+// as scheduler.Call.WaitForLimit does. WithMaxWait says for how long.
+func WithWaitForLimit(ctx context.Context) context.Context {
+	return with(ctx, func(s *settings) { s.waitForLimit = true })
 }
 
 // WithPriority sets the calls' priority, which is otherwise scheduler.Interactive.

@@ -55,7 +55,8 @@ func (x *exchange) wentStale(status int, said string) bool {
 //
 // A request that carries a key then ignores WithRoute, Plan.Route, the Route option and
 // fallbacks that name a route. One with no key is routed as usual. Routes are named by
-// a hash, never by the key.
+// a hash, never by the key. Every key counts as a tenant's own, for Plan.OwnKeyFree too, so send
+// yours through an Endpoint or another transport.
 func OwnKeys() Option {
 	return func(o *options) { o.ownKeys = true }
 }
@@ -87,7 +88,7 @@ func (x *exchange) keepToKey(call *scheduler.Call) {
 	call.Model, call.Route = x.transport.options.pricedAs(x.model), x.first.Route
 	for _, target := range given {
 		if target.Route == "" && target.Model != "" && !x.shadow {
-			target.Route = x.keyRoutes + target.Model
+			target.Route, target.OwnKey = x.keyRoutes+target.Model, true
 			x.fallbacks, call.Fallbacks = append(x.fallbacks, target), append(call.Fallbacks, x.resolve(target))
 		}
 	}

@@ -59,6 +59,8 @@ func (x *exchange) run() (*http.Response, error) {
 	s.tenant = cmp.Or(s.tenant, x.transport.options.defaultTenant)
 	permit := x.transport.scheduler.PermitFrom(ctx)
 	switch {
+	case permit != nil && len(s.budgets) > 0 && !x.shadow:
+		return nil, errBudgetsUnderPermit
 	case permit != nil:
 		s.tenant = permit.Tenant()
 	case s.tenant == "":

@@ -28,6 +28,11 @@ local HEAD, HEAD_SIZE, DAY, DAY_SIZE, MOST_DAYS = '>dd', 16, '>i4di4I4i4I4', 28,
 -- By key: the account, its size in Redis, and the last byte that has changed.
 local accounts, sizes, changed = {}, {}, {}
 
+-- A lifetime account has this one day, whatever the date.
+local ALL_TIME = 2147483647
+local function isLifetime(key) return key:sub(#KEYS[1] + 1, #KEYS[1] + 10) == ':lifetime:' end
+local function dayIn(key, date) return isLifetime(key) and ALL_TIME or date end
+
 local function open(key, stored)
   if not accounts[key] then
     if stored == nil then stored = redis.call('GET', key) end
@@ -54,6 +59,7 @@ end
 
 -- Adds to a day's spent and held. The halves added need not be in range.
 local function post(key, date, moreSpentHigh, moreSpentLow, moreHeldHigh, moreHeldLow)
+  date = dayIn(key, date)
   local at, length, epoch, spentHigh, spentLow, heldHigh, heldLow = findDay(key, date)
   spentHigh, spentLow = clamp(sum(spentHigh, spentLow, moreSpentHigh, moreSpentLow))
   heldHigh, heldLow = clamp(sum(heldHigh, heldLow, moreHeldHigh, moreHeldLow))
@@ -99,13 +105,31 @@ local function claimComparison(key)
   return true
 end
 
--- Only a new day has the whole account written, and its life renewed.
+-- Only a new day has the whole account written, and its life renewed. A new lifetime
+-- account lasts a minute, unless keepLifetimes follows: it may only have been read.
 local function saveAccounts()
   for key, last in pairs(changed) do
     if #accounts[key] == sizes[key] then
       redis.call('SETRANGE', key, '0', accounts[key]:sub(1, last))
     else
-      redis.call('SET', key, accounts[key]:sub(1, HEAD_SIZE + MOST_DAYS * DAY_SIZE), 'PX', KEEP)
+      redis.call('SET', key, accounts[key]:sub(1, HEAD_SIZE + MOST_DAYS * DAY_SIZE), 'PX', isLifetime(key) and '60000' or KEEP)
     end
+  end
+end
+
+-- Makes a key last at least for this many milliseconds, or for ever if that is negative.
+local function prolong(key, life)
+  local left = redis.call('PTTL', key)
+  if left >= 0 and life < 0 then
+    redis.call('PERSIST', key)
+  elseif left >= 0 and left < life then
+    redis.call('PEXPIRE', key, millis(1000 * life))
+  end
+end
+
+-- lives has a double for each of the last accounts up to KEYS[last].
+local function keepLifetimes(lives, last)
+  for at = 1, #lives, 8 do
+    prolong(KEYS[last - (#lives - at - 7) / 8], (unpackFrom('>d', lives, at)))
   end
 end

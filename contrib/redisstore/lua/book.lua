@@ -1,6 +1,7 @@
 -- KEYS: the book, the call, the accounts that it counts in, accounts that are only
 -- read, and calls whose end has been acknowledged.
--- ARGV: time, figures and limits, the claimant, the record, readings of the table.
+-- ARGV: time, figures and limits, the claimant, the record, readings of the table,
+-- how long to keep each lifetime account, and 1 if the amount is to be remembered.
 local READ, RESERVE, PROVISIONAL_SETTLE, SETTLE, CANCEL = 0, 1, 2, 3, 4
 local UNKNOWN, HELD, PROVISIONAL, FINAL, CANCELLED = 0, 1, 2, 3, 4
 local BOOK, CALL, LIMIT, READING = '>ddd', '>Bi4i4I4s', '>Bi4i4Bi4I4B', '>Bi4i4I4'

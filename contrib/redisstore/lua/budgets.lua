@@ -1,5 +1,6 @@
 -- The reply is the epoch, the writes, six flags, the call's state before, and for
 -- each limit its standing and a byte for each alert: 1 if it is the claimant's.
+-- Last comes the amount at which the call was final before, if that was remembered.
 local before, oldHigh, oldLow, _ = UNKNOWN, 0, 0, nil
 if call then before = call:byte() end
 if before == HELD or before == PROVISIONAL then _, _, oldHigh, oldLow = unpackFrom(CALL, call) end
@@ -17,12 +18,12 @@ local function survey()
     end
     known, at = known and read, after + 8 * alerts
   end
-  for i = 3, 2 + counted * hasTable do known = known and select(3, findDay(KEYS[i], date)) == epoch end
+  for i = 3, 2 + counted * hasTable do known = known and select(3, findDay(KEYS[i], dayIn(KEYS[i], date))) == epoch end
   return fits, known or hasTable == 0
 end
 
 local function hold()
-  for i = 3, 2 + counted do clamp(sum(costHigh, costLow, select(6, findDay(KEYS[i], date)))) end
+  for i = 3, 2 + counted do clamp(sum(costHigh, costLow, select(6, findDay(KEYS[i], dayIn(KEYS[i], date))))) end
   if overflowed then return end
   for i = 3, 2 + counted do post(KEYS[i], date, 0, 0, costHigh, costLow) end
   local names = table.concat(KEYS, '\0', 3, 2 + counted)
@@ -47,13 +48,17 @@ local function conclude()
   end
   local after = string.char(step == CANCEL and CANCELLED or FINAL)
   if step == PROVISIONAL_SETTLE then after = pack(CALL, PROVISIONAL, date, high, low, '') end
+  if ARGV[7] == '1' then after = after .. pack('>i4I4', high, low) end
   redis.call('SET', KEYS[2], after, 'PX', KEEP)
   if before == HELD then redis.call('ZREM', leases, KEYS[2]) end
 end
 
 local function claims(account, span, amount)
   local key = KEYS[1] .. ':alert:' .. span .. amount .. account:sub(#KEYS[1] + 1)
-  return redis.call('SET', key, ARGV[3], 'NX', 'PX', KEEP) or redis.call('GET', key) == ARGV[3]
+  local lifetime = isLifetime(account)
+  local own = redis.call('SET', key, ARGV[3], 'NX', 'PX', lifetime and '60000' or KEEP) or redis.call('GET', key) == ARGV[3]
+  if lifetime then prolong(key, redis.call('PTTL', account)) end
+  return own
 end
 
 local function review()
@@ -88,6 +93,7 @@ if known and hasTable == 1 and step ~= RESERVE then
 end
 
 saveAccounts()
+keepLifetimes(ARGV[6], 2 + counted)
 -- Writes are counted to show a loss of spend, and a hold is not spend.
 if dirty or (step ~= RESERVE and next(changed)) then
   writes = writes + 1
@@ -95,3 +101,4 @@ if dirty or (step ~= RESERVE and next(changed)) then
 end
 return pack('>ddBBBBBBB', epoch, writes, known and 0 or 1, refused and 1 or 0, overflowed and 1 or 0,
   compare and 1 or 0, lapsed and 1 or 0, now >= nextLapse and 1 or 0, before) .. (known and review() or '')
+  .. (before == FINAL and call:sub(2) or '')

@@ -1,0 +1,63 @@
+package redisstore_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/llmsched/llmsched/admission"
+	"github.com/llmsched/llmsched/contrib/redisstore"
+	"github.com/llmsched/llmsched/internal/lab/testserver"
+	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+var credit = spendcap.Budget{Cap: 30 * spendcap.Dollar, Period: spendcap.Lifetime, Shared: "credit"}
+
+func TestCreditsKeyNeverExpiresAndARunsDoes(t *testing.T) {
+	client := connect(t, testserver.NewRedis(t).Addr())
+	ledger := newLedger(t, open(t, redisstore.Config{Client: client, Table: spendcap.NewMemoryStore(nil)}))
+	c := callCosting(1)
+	c.Lease, c.Budgets = time.Minute, []spendcap.Budget{credit, {Cap: spendcap.Dollar, Period: spendcap.Lifetime, Shared: "run", ForgetAfter: time.Hour}}
+	h, err := ledger.Admit(t.Context(), c)
+	require.NoError(t, err)
+	settleAtEstimate(t, h)
+	keys := client.Keys(t.Context(), "*:lifetime:*").Val()
+	require.GreaterOrEqual(t, len(keys), 2)
+	for _, key := range keys {
+		if left := client.PTTL(t.Context(), key).Val(); strings.HasSuffix(key, "run") {
+			require.InDelta(t, 61*time.Minute, left, float64(patience), key)
+		} else {
+			require.EqualValues(t, -1, left, key)
+		}
+	}
+}
+
+func TestCreditAndPaymentIDsOutliveALossOfRedis(t *testing.T) {
+	client := connect(t, testserver.NewRedis(t).Addr())
+	ledger := newLedger(t, open(t, redisstore.Config{Client: client, Table: spendcap.NewMemoryStore(nil)}))
+	for range 2 {
+		require.NoError(t, ledger.Adjust(t.Context(), spendcap.Adjustment{Tenant: "acme", Amount: 7, ID: "once", Budgets: []spendcap.Budget{credit}}))
+		balances, err := ledger.Balances(t.Context(), "acme", []spendcap.Budget{credit})
+		require.NoError(t, err)
+		require.EqualValues(t, 7, balances[0].Spent)
+		require.NoError(t, client.FlushAll(t.Context()).Err())
+	}
+}
+
+func TestReplicasShareAUsersLimit(t *testing.T) {
+	client := connect(t, testserver.NewRedis(t).Addr())
+	replica := func() *scheduler.Scheduler {
+		plan := scheduler.Plan{UserLimits: admission.Limits{RequestsPerMinute: 1}}
+		return newScheduler(t, configFor(open(t, redisstore.Config{Client: client}).Stores(), plan))
+	}
+	call := dimeCall("acme")
+	call.User = "ann"
+	p, err := replica().Acquire(t.Context(), call)
+	require.NoError(t, err)
+	require.NoError(t, p.Done(nil))
+	_, err = replica().Acquire(t.Context(), call)
+	require.ErrorIs(t, err, scheduler.ErrRateLimited)
+}

@@ -1,0 +1,62 @@
+package riverqueue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/riverqueue/river"
+
+	"github.com/llmsched/llmsched/admission"
+	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// terms are the part of a claim that says who pays, beyond the tenant.
+type terms struct {
+	User    string            `json:"user,omitempty"`
+	Budgets []spendcap.Budget `json:"budgets,omitempty"`
+	OwnKey  bool              `json:"own_key,omitempty"`
+}
+
+// termsVersion marks a claim with budgets, which a release that knows nothing of them
+// must refuse rather than run uncapped.
+const termsVersion = 2
+
+func (c *claim) isKnown() bool {
+	return c.Version <= claimVersion || c.Version == termsVersion && len(c.Budgets) > 0
+}
+
+func (c *claim) setTerms(call *scheduler.Call) {
+	if c.terms = (terms{call.User, call.Budgets, call.OwnKey}); len(call.Budgets) > 0 {
+		c.Version = termsVersion
+	}
+}
+
+// stepAside puts off or cancels a job that its user's limit or its own budget refuses,
+// since to give it back would hold up its whole tenant. Otherwise it returns nil.
+func (s *shift) stepAside(ctx context.Context) error {
+	if s.claim.User == "" && len(s.claim.Budgets) == 0 {
+		return nil
+	}
+	refusal, refused := errors.AsType[*scheduler.Refusal](s.queue.config.Scheduler.Check(ctx, s.claim.call(0)))
+	switch {
+	case !refused || !isJobsOwn(refusal):
+		return nil
+	case refusal.RetryAfter == 0:
+		return river.JobCancel(refusal)
+	case refusal.RetryAfter >= s.left():
+		return s.expire(ctx, refusal.Reason)
+	}
+	// A long line behind one limit would otherwise keep the workers busy asking.
+	waited := time.Since(s.job.CreatedAt)
+	return river.JobSnooze(max(refusal.RetryAfter, min(waited/4, maxBlock), minBlock))
+}
+
+func isJobsOwn(r *scheduler.Refusal) bool {
+	if limit, ok := errors.AsType[*admission.Refusal](r); ok {
+		return limit.User != ""
+	}
+	budget, ok := errors.AsType[*spendcap.Refusal](r)
+	return ok && budget.Budget.Private
+}
