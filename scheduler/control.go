@@ -142,7 +142,7 @@ func (s *Scheduler) Plan(ctx context.Context, tenant string) (Plan, error) {
 	}
 	defer t.Unpin()
 	_, err = t.AwaitPlan(ctx, s.timer.Now())
-	return Plan(*t.Plan()).clone(), explain(err, tenant, nil)
+	return copyOf(t.Plan()), explain(err, tenant, nil)
 }
 
 func (s *Scheduler) loadPlan(ctx context.Context, name string) (*tenant.Plan, error) {
@@ -150,13 +150,24 @@ func (s *Scheduler) loadPlan(ctx context.Context, name string) (*tenant.Plan, er
 	if err != nil {
 		return nil, err
 	}
-	return new(tenant.Plan(plan.clone())), plan.Validate()
+	kept := &tenant.Plan{
+		Weight: plan.Weight, Limits: plan.Limits, Budgets: cloneBudgets(plan.Budgets), Timeout: plan.Timeout,
+		Route: plan.Route, MaxQueued: plan.MaxQueued, MaxWait: plan.MaxWait,
+	}
+	if terms := (tenant.Terms{UserLimits: plan.UserLimits, Markup: plan.Markup, OwnKeyFree: plan.OwnKeyFree}); terms != (tenant.Terms{}) {
+		kept.Rare = new(terms)
+	}
+	return kept, plan.Validate()
 }
 
-// clone returns a copy that shares nothing with p.
-func (p Plan) clone() Plan {
-	p.Budgets = cloneBudgets(p.Budgets)
-	return p
+// copyOf returns a Plan that shares nothing with p.
+func copyOf(p *tenant.Plan) Plan {
+	terms := p.Terms()
+	return Plan{
+		Weight: p.Weight, Limits: p.Limits, Budgets: cloneBudgets(p.Budgets), Timeout: p.Timeout,
+		Route: p.Route, MaxQueued: p.MaxQueued, MaxWait: p.MaxWait,
+		UserLimits: terms.UserLimits, Markup: terms.Markup, OwnKeyFree: terms.OwnKeyFree,
+	}
 }
 
 func cloneBudgets(budgets []spendcap.Budget) []spendcap.Budget {

@@ -39,7 +39,7 @@ func TestConformance(t *testing.T) {
 			})
 		})
 		t.Run("pauses", func(t *testing.T) { testPauses(t, client) })
-		t.Run("every key but a lifetime's expires", func(t *testing.T) { testKeysExpire(t, client) })
+		t.Run("every key expires", func(t *testing.T) { testKeysExpire(t, client) })
 	})
 }
 
@@ -104,8 +104,7 @@ func testKeysExpire(t *testing.T, client redis.UniversalClient) {
 		count, err := node.Eval(ctx, `
 			local keys = redis.call('KEYS', '*')
 			for _, key in ipairs(keys) do
-				local forEver = redis.call('PTTL', key) == -1 and not key:match(':lifetime:')
-				if forEver or not key:match('^test%-%w+:v1:{%d+}:') then return redis.error_reply('ERR ' .. key) end
+				if redis.call('PTTL', key) == -1 or not key:match('^test%-%w+:v1:{%d+}:') then return redis.error_reply('ERR ' .. key) end
 			end
 			return #keys`, nil).Int64()
 		keys.Add(count)

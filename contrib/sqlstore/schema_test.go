@@ -142,7 +142,7 @@ func TestMigrationWaitsOutAReportWithoutBlockingWriters(t *testing.T) {
 	execute(t, db, "UPDATE llmsched_usage SET note = note")
 	require.NoError(t, report.Rollback())
 	opening.Wait()
-	assert.Equal(t, []string{"1"}, table(t, db, "SELECT revision FROM llmsched_revision"))
+	assert.Equal(t, []string{"2"}, table(t, db, "SELECT revision FROM llmsched_revision"))
 }
 
 func TestDocumentedSQL(t *testing.T) {

@@ -46,7 +46,7 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 	if t.shard.table.HasStore() {
 		lease = min(plan.Lease(), indefinitely) + min(max(c.Wait, 0), indefinitely) + storeLeaseSlack
 	}
-	budgets, free := plan.Budgets, c.OwnKey && plan.OwnKeyFree
+	budgets, free := plan.Budgets, c.OwnKey && plan.Terms().OwnKeyFree
 	if free {
 		budgets = nil
 	} else if len(c.Budgets) > 0 {
@@ -57,7 +57,7 @@ func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
 		spendcap.Call{
 			Tenant: t.name, User: c.User, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
 			Budgets: budgets, Estimate: c.Estimate, Bill: c.Bill, Targets: c.Targets, Lease: lease,
-			Markup: plan.Markup, Free: free,
+			Markup: plan.Terms().Markup, Free: free,
 		}
 }
 

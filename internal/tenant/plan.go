@@ -25,11 +25,21 @@ type Plan struct {
 	Route     string
 	MaxQueued int
 	MaxWait   time.Duration
+	// Rare is nil if it would be zero, which keeps most tenants' plans small.
+	Rare *Terms
+}
 
+// Terms are the rest of scheduler.Plan.
+type Terms struct {
 	UserLimits admission.Limits
 	Markup     float64
 	OwnKeyFree bool
 }
+
+var noTerms Terms
+
+// Terms returns the plan's terms, which must not be changed.
+func (p *Plan) Terms() *Terms { return cmp.Or(p.Rare, &noTerms) }
 
 // Lease returns how long a permit lasts.
 func (p *Plan) Lease() time.Duration { return cmp.Or(p.Timeout, 10*time.Minute) }

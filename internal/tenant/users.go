@@ -118,7 +118,7 @@ func (t *Tenant) userCall(c *Claim, call admission.Call) (admission.Call, bool) 
 	if c.User == "" {
 		return call, false
 	}
-	if call.Limits = t.Plan().UserLimits; call.Limits == (admission.Limits{}) {
+	if call.Limits = t.Plan().Terms().UserLimits; call.Limits == (admission.Limits{}) {
 		return call, false
 	}
 	call.Tenant = peruser.Key(t.name, c.User)

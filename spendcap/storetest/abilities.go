@@ -12,17 +12,20 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
+// year keeps a case from leaving anything for ever on a server whose clock it cannot move.
+const year = 365 * 24 * time.Hour
+
 var abilityCases = []testCase{
 	{"LifetimeCountsEveryDateAndNoOtherAccount", func(f *fixture) {
 		f.need(spendcap.LifetimeAbility)
 		credit := lifetime("credit", 10*dollar)
-		f.spend(daysAgo(20, f.lifelong("a", 4*dollar, credit, 0)))
+		f.spend(daysAgo(20, f.lifelong("a", 4*dollar, credit, year)))
 		f.spend(f.call("a", dollar, f.daily("credit", 10*dollar)))
-		open := f.admit(f.lifelong("b", 5*dollar, credit, 0))
-		f.Equal(spendcap.Standing{Spent: 4 * dollar, Held: 5 * dollar}, f.refuse(f.lifelong("a", 2*dollar, credit, 0)).Standings[0])
+		open := f.admit(f.lifelong("b", 5*dollar, credit, year))
+		f.Equal(spendcap.Standing{Spent: 4 * dollar, Held: 5 * dollar}, f.refuse(f.lifelong("a", 2*dollar, credit, year)).Standings[0])
 		f.stands("a", "credit", dollar, 0)
 		f.cancel(open)
-		f.admit(f.lifelong("a", 6*dollar, credit, 0))
+		f.admit(f.lifelong("a", 6*dollar, credit, year))
 	}},
 	{"LifetimeHoldLapsesAndIsCorrected", func(f *fixture) {
 		f.need(spendcap.LifetimeAbility)
@@ -35,8 +38,8 @@ var abilityCases = []testCase{
 		f.need(spendcap.LifetimeAbility)
 		credit := lifetime("credit", 10*dollar)
 		credit.AlertAbove = []spendcap.Money{dollar}
-		f.Len(f.spend(daysAgo(3, f.lifelong("a", 2*dollar, credit, 0))).Crossings, 1)
-		f.Empty(f.spend(f.lifelong("a", 2*dollar, credit, 0)).Crossings)
+		f.Len(f.spend(daysAgo(3, f.lifelong("a", 2*dollar, credit, year))).Crossings, 1)
+		f.Empty(f.spend(f.lifelong("a", 2*dollar, credit, year)).Crossings)
 	}},
 	{"LifetimeIsKeptForAsLongAsAnyCallAsks", func(f *fixture) {
 		if f.need(spendcap.LifetimeAbility); f.Advance == nil {
@@ -58,7 +61,7 @@ var abilityCases = []testCase{
 	{"RacingTenantsEachHaveTheirOwnRun", func(f *fixture) {
 		f.need(spendcap.LifetimeAbility)
 		ran, alerts := f.race(200, func(i int) (string, []spendcap.Budget) {
-			return fmt.Sprint("t", i%3), []spendcap.Budget{{Cap: 50 * dollar}, {Cap: dollar, Period: spendcap.Lifetime, Shared: "run-1", Private: true}}
+			return fmt.Sprint("t", i%3), []spendcap.Budget{{Cap: 50 * dollar}, {Cap: dollar, Period: spendcap.Lifetime, Shared: "run-1", Private: true, ForgetAfter: year}}
 		})
 		f.Equal([2]int64{30, 3}, [2]int64{ran, alerts})
 	}},
@@ -100,7 +103,7 @@ var abilityCases = []testCase{
 		const odd = `o'r "1"%`
 		entries := []spendcap.Entry{
 			f.call("a", 1, f.daily(odd, dollar)), f.lifelong("a", 2, lifetime("private:1:a/"+odd, dollar), time.Hour),
-			f.call("a", 4), f.call("b", 8, f.daily(odd, dollar)), f.lifelong("b", 16, lifetime("private:1:b/run", dollar), 0),
+			f.call("a", 4), f.call("b", 8, f.daily(odd, dollar)), f.lifelong("b", 16, lifetime("private:1:b/run", dollar), year),
 		}
 		for i := range entries {
 			entries[i].Record.User, entries[i].Record.ProviderCost = []string{odd, "bob"}[i%2], 7
