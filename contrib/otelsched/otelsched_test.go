@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -341,7 +342,7 @@ func TestManualNamesEveryMetricAndOnlyTheAPIIsImported(t *testing.T) {
 	assert.NotContains(t, string(imports), "go.opentelemetry.io/otel/sdk")
 }
 
-// BenchmarkCall times the same call in turns of 1,000, and reports its cost over a plain scheduler's.
+// BenchmarkCall times the same call in turns of 50, and reports its median cost over a plain scheduler's.
 func BenchmarkCall(b *testing.B) {
 	for name, options := range map[string][]otelsched.Option{
 		"no-provider": nil,
@@ -357,7 +358,7 @@ func BenchmarkCall(b *testing.B) {
 			require.NoError(b, err)
 			turn := func(s *scheduler.Scheduler) float64 {
 				start := time.Now()
-				for range 1000 {
+				for range 50 {
 					p, err := s.Acquire(context.Background(), call)
 					if err != nil {
 						b.Fatal(err)
@@ -365,14 +366,15 @@ func BenchmarkCall(b *testing.B) {
 					p.Report(usage)
 					_ = p.Done(nil)
 				}
-				return float64(time.Since(start)) / 1000
+				return float64(time.Since(start)) / 50
 			}
-			var without, with float64
+			var without, with []float64
 			for b.Loop() {
-				without, with = without+turn(plain), with+turn(traced)
+				without, with = append(without, turn(plain)), append(with, turn(traced))
 			}
-			b.ReportMetric(without/float64(b.N), "plain-ns/call")
-			b.ReportMetric(with/without, "times-plain")
+			median := func(times []float64) float64 { return slices.Sorted(slices.Values(times))[len(times)/2] }
+			b.ReportMetric(median(without), "plain-ns/call")
+			b.ReportMetric(median(with)/median(without), "times-plain")
 		})
 	}
 }
