@@ -65,7 +65,7 @@ func (r *releaser) ask(queue string, asked map[int64]*backlog, claims map[int64]
 			v := verdict{blocked{lane: lane{queue, b.tenant}, job: ids[i]}, b}
 			if c := claims[v.job]; c != nil {
 				v.call = c.call(0)
-				v.reason = lasting(r.scheduler.Check(ctx, v.call))
+				v.reason = lasting(r.scheduler.Check(ctx, v.call), &v.call)
 			}
 			r.verdicts <- v
 		})

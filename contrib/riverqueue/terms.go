@@ -3,6 +3,7 @@ package riverqueue
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -41,7 +42,7 @@ func (s *shift) stepAside(ctx context.Context) error {
 	}
 	refusal, refused := errors.AsType[*scheduler.Refusal](s.queue.config.Scheduler.Check(ctx, s.claim.call(0)))
 	switch {
-	case !refused || !isJobsOwn(refusal):
+	case !refused || !isJobsOwn(refusal, s.claim.Budgets):
 		return nil
 	case refusal.RetryAfter == 0:
 		return river.JobCancel(refusal)
@@ -53,10 +54,11 @@ func (s *shift) stepAside(ctx context.Context) error {
 	return river.JobSnooze(max(refusal.RetryAfter, min(waited/4, maxBlock), minBlock))
 }
 
-func isJobsOwn(r *scheduler.Refusal) bool {
+// isJobsOwn reports whether a refusal is by the job's user's limit, or by one of its budgets.
+func isJobsOwn(r *scheduler.Refusal, budgets []spendcap.Budget) bool {
 	if limit, ok := errors.AsType[*admission.Refusal](r); ok {
 		return limit.User != ""
 	}
-	budget, ok := errors.AsType[*spendcap.Refusal](r)
-	return ok && budget.Budget.Private
+	no, ok := errors.AsType[*spendcap.Refusal](r)
+	return ok && no.Budget.Private && slices.ContainsFunc(budgets, func(b spendcap.Budget) bool { return b.Shared == no.Budget.Shared })
 }

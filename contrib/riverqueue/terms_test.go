@@ -3,6 +3,7 @@ package riverqueue_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/riverqueue/river/rivertype"
 	"github.com/stretchr/testify/require"
@@ -33,4 +34,15 @@ func TestUsersLimitAndRunsBudgetHoldUpNoColleague(t *testing.T) {
 	totals, err := r.scheduler.Totals(t.Context(), spendcap.Query{Tenant: "x", User: "ann"})
 	require.NoError(t, err)
 	require.EqualValues(t, 1, totals[0].Calls)
+}
+
+func TestFirstJobsSpentDailyBudgetDoesNotScreenOutItsTenant(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, rigConfig{scheduler: scheduler.Config{Prices: spendcap.Prices{"model": {Input: spendcap.Dollar}}}})
+	daily := []spendcap.Budget{{Cap: spendcap.Cent, Shared: "ann", Private: true}}
+	require.NoError(t, r.scheduler.Adjust(t.Context(), spendcap.Adjustment{Tenant: "x", Amount: spendcap.Cent, Budgets: daily}))
+	r.insert(task{Tenant: "x", Tokens: 1, Budgets: daily, MaxWait: 48 * time.Hour}, nil)
+	colleague := r.insert(task{Tenant: "x", Tokens: 1}, nil)
+	r.start()
+	r.awaitState(colleague, rivertype.JobStateCompleted)
 }

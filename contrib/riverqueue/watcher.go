@@ -60,8 +60,8 @@ type blocked struct {
 }
 
 // lasting returns the reason if err is a refusal by Scheduler.Check that a job is to wait out.
-func lasting(err error) scheduler.Reason {
-	if r, ok := errors.AsType[*scheduler.Refusal](err); ok && isChecked(r.Reason) && !hopeless(r) {
+func lasting(err error, call *scheduler.Call) scheduler.Reason {
+	if r, ok := errors.AsType[*scheduler.Refusal](err); ok && isChecked(r.Reason) && !hopeless(r) && !isJobsOwn(r, call.Budgets) {
 		return r.Reason
 	}
 	return 0
@@ -184,11 +184,11 @@ func (b *blocked) isFree(ctx context.Context, s *scheduler.Scheduler) bool {
 		return time.Now().After(b.until) || err == nil && plan.Limits != b.limits
 	}
 	err := s.Check(ctx, b.call)
-	if reason := lasting(err); reason != 0 && reason != b.reason {
+	if reason := lasting(err, &b.call); reason != 0 && reason != b.reason {
 		b.reason, b.renewed = reason, time.Time{}
 	}
 	// A check that could not be made changes nothing.
-	return lasting(err) == 0 && ctx.Err() == nil && !errors.Is(err, scheduler.ErrStore) && !errors.Is(err, scheduler.ErrNoPlan)
+	return lasting(err, &b.call) == 0 && ctx.Err() == nil && !errors.Is(err, scheduler.ErrStore) && !errors.Is(err, scheduler.ErrNoPlan)
 }
 
 func inParallel(n int, do func(i int)) {

@@ -189,13 +189,16 @@ func hopeless(r *scheduler.Refusal) bool {
 	default:
 		budget, ok := errors.AsType[*spendcap.Refusal](r)
 		return ok && r.Reason == scheduler.ReasonBudget && r.RetryAfter == 0 && budget.Spent < budget.Budget.Cap &&
-			(budget.Budget.Period != spendcap.Lifetime || budget.Budget.Private || budget.Cost > budget.Budget.Cap) // credit can be topped up
+			(budget.Budget.Period != spendcap.Lifetime || budget.Cost > budget.Budget.Cap) // credit can be topped up
 	}
 }
 
 // giveBack uses no attempt. The trigger makes the job pending again, and the
 // elected process passes over the tenant.
 func (s *shift) giveBack(ctx context.Context, why obstacle) error {
+	if err := s.stepAside(ctx); err != nil {
+		return err // other jobs have used the room that it saw
+	}
 	s.report.BlockedMS = min(max(why.retryAfter, minBlock), maxBlock).Milliseconds()
 	if s.watch(ctx, why) {
 		s.report.BlockedMS = handover.Milliseconds()

@@ -3,11 +3,13 @@ package soak
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // call is one call, through all of its attempts.
@@ -80,6 +82,10 @@ func (w *world) nextCall(random *rand.Rand) *call {
 		c.Fallbacks = []scheduler.Target{{Model: models[(model+1)%len(models)]}}
 	}
 	c.Affinity, c.Stateful = []string{"", "chat"}[random.IntN(2)], random.IntN(10) == 0
+	c.User, c.WaitForLimit = []string{"", "ann", "bob"}[random.IntN(3)], random.IntN(2) == 0
+	if id.capped() && random.IntN(2) == 0 {
+		c.Budgets = []spendcap.Budget{{Cap: 5000 * perToken, Period: spendcap.Lifetime, Shared: fmt.Sprint("run", random.IntN(9))}}
+	}
 	w.ledger.begin(c)
 	return c
 }

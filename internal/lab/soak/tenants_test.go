@@ -61,6 +61,7 @@ func (id tenant) plan(random *rand.Rand) scheduler.Plan {
 			InFlight: inFlight, RequestsPerMinute: 100 * random.Int64N(3), TokensPerMinute: 50_000 * random.Int64N(3),
 			FixedWindow: random.IntN(2) == 0,
 		}
+		plan.UserLimits = admission.Limits{InFlight: random.Int64N(3), RequestsPerMinute: 30 * random.Int64N(3)}
 	}
 	return plan
 }
