@@ -59,6 +59,10 @@ func (t *tariff) has(unit Unit) bool {
 	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.Unit == unit })
 }
 
+func (t *tariff) hasTier(tier string) bool {
+	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.ServiceTier == tier })
+}
+
 func (t *tariff) hasRegion(region string) bool {
 	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.Region == region })
 }
@@ -97,6 +101,11 @@ const (
 // rate returns what a unit costs on these terms.
 func (t *tariff) rate(unit Unit, on terms) (Money, certainty) {
 	u, usual := unit.info(), terms{region: on.region, prompt: on.prompt}
+	if on.tier == BatchTier && u.isToken() && !t.hasTier(BatchTier) {
+		// Providers state one discount for all models, and most entries leave it out.
+		price, sure := t.rate(unit, usual)
+		return price - price/2, sure
+	}
 	standard := t.find(unit, usual)
 	if on.tier != "" {
 		if price, sure := t.tierRate(unit, on, standard); sure != missing {

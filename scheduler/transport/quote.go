@@ -1,0 +1,49 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/llmsched/llmsched/internal/wire"
+	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
+)
+
+// Quote reads a request that is to reach the provider by another way, such as a batch,
+// and sends nothing. It returns the model, tokens and Bill to reserve, and a function that
+// gives the bill for the body of a successful reply. It closes the request's body.
+func (t *Transport) Quote(req *http.Request) (_ scheduler.Call, used func(reply []byte) *spendcap.Bill, _ error) {
+	x := &exchange{transport: t, req: req, unsent: req.Body}
+	defer x.releaseRequest()
+	switch {
+	case t.options.err != nil:
+		return scheduler.Call{}, nil, t.options.err
+	case t.scheduler == nil || req.URL == nil:
+		return scheduler.Call{}, nil, errors.New("transport: Quote needs a scheduler and a URL")
+	}
+	if x.endpoint, x.billing.meter = t.options.identify(req); x.endpoint.Kind != wire.Free {
+		if err := x.readRequest(); err != nil {
+			return scheduler.Call{}, nil, err
+		}
+	}
+	if !x.metered {
+		return scheduler.Call{}, nil, fmt.Errorf("transport: %w", ErrUnmetered)
+	}
+	x.estimate()
+	call := scheduler.Call{
+		Model: t.options.pricedAs(x.model), Input: x.input, MaxOutput: x.maxOutput, NoOutput: x.maxOutput == 0,
+		Stateful: x.request.Stateful, Bill: x.reservation(),
+	}
+	if call.Bill == nil {
+		call.Bill = &spendcap.Bill{Parts: []spendcap.Part{{Usage: spendcap.Usage{Input: x.input, Output: x.maxOutput}}}}
+	}
+	x.billing.provider = t.options.providerAt(req.URL)
+	x.resp = &http.Response{Header: http.Header{"Content-Type": {"application/json"}}}
+	return call, func(body []byte) *spendcap.Bill {
+		reply := x.newReply(x.resp.Header)
+		reply.Write(body)
+		c := x.charge(reply.Finish(true))
+		return &spendcap.Bill{Parts: c.Parts, RequestID: c.RequestID}
+	}, nil
+}

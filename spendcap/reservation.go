@@ -1,0 +1,90 @@
+package spendcap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Reservation is a hold that outlives its process, for work such as a provider's
+// batch. It needs a Store. Keep it somewhere durable before you reserve it: any Ledger
+// on that Store can then repeat a step, or end it.
+//
+// A step that fails is not put in the backlog. It may have landed, so repeat it.
+type Reservation struct {
+	// ID is that of its record. Never reserve one that has ended: nothing would be held.
+	ID string
+	// Time sets the date that it counts on.
+	Time time.Time
+	// Call must have the same Tenant and Budgets in every step.
+	Call Call
+}
+
+// Reserve holds the estimate as Admit does, once for each ID. Config.FailOpen does
+// not apply. Without a Store, the error matches errors.ErrUnsupported.
+func (l *Ledger) Reserve(ctx context.Context, r *Reservation) error {
+	c, err := l.restore(r, r.Call.Force)
+	if err != nil {
+		return err
+	}
+	entry := c.entry(nil)
+	entry.Lease = cmp.Or(r.Call.Lease, fullDay)
+	reply, err := l.step(ctx, c, "reserve ", l.remote.store.Reserve, entry)
+	if err != nil || !reply.Refused {
+		return err
+	}
+	return cmp.Or[error](c.refusal(reply.Standings), &Refusal{Tenant: c.tenant, Model: c.model, Cost: c.held, RetryAfter: soon})
+}
+
+// Settle ends a Reservation with its real cost, at the prices now in force. A nil result
+// cancels it, and one that makes no sense is charged the estimate. The Store counts only
+// the first ending, but OnRecord is told of each.
+func (l *Ledger) Settle(ctx context.Context, r *Reservation, result *Result) error {
+	c, err := l.restore(r, true)
+	if err != nil {
+		return err
+	}
+	if result == nil {
+		_, err = l.step(ctx, c, "cancel ", l.remote.store.Cancel, c.entry(nil))
+		return err
+	}
+	ch, _ := c.bill(result) // the record is then marked as estimated
+	if _, err = l.step(ctx, c, "settle ", l.remote.store.Settle, c.entry(&ch)); err == nil && l.onRecord != nil {
+		l.onRecord(ctx, c.record(&ch))
+	}
+	return err
+}
+
+// restore returns the call that a Reservation stands for. No other goroutine sees it.
+func (l *Ledger) restore(r *Reservation, force bool) (*call, error) {
+	switch {
+	case l.remote == nil:
+		return nil, fmt.Errorf("spendcap: a Reservation needs a Store: %w", errors.ErrUnsupported)
+	case r == nil || r.ID == "" || r.Time.IsZero():
+		return nil, errors.New("spendcap: a Reservation needs an ID and a Time")
+	case len(r.ID) > MaxTagValue || cleanText(r.ID) != r.ID:
+		return nil, fmt.Errorf("spendcap: Reservation.ID must be UTF-8 without NUL, of at most %d bytes", MaxTagValue)
+	}
+	if err := l.validate(&r.Call); err != nil {
+		return nil, fmt.Errorf("spendcap: Reservation.Call.%w", err)
+	}
+	c := &call{ledger: l, shard: l.shardOf(r.Call.Tenant), admitted: r.Time, calendar: newCalendar(r.Time, l.zone)}
+	c.describe(&r.Call)
+	c.id, c.date = r.ID, c.calendar.today
+	if err := c.reserveDearest(&r.Call, force); err != nil {
+		return nil, err
+	}
+	c.prepareForStore(r.Call.Force)
+	return c, nil
+}
+
+func (l *Ledger) step(ctx context.Context, c *call, action string, method func(context.Context, Entry) (Reply, error), e *Entry) (Reply, error) {
+	reply, err := l.remote.step(ctx, method, e)
+	if err != nil {
+		return reply, fmt.Errorf("spendcap: %w", l.remote.failed(ctx, action+c.id, err))
+	}
+	l.publish(ctx, l.alertsOf(c, reply))
+	return reply, nil
+}
