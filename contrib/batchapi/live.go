@@ -103,11 +103,11 @@ func (l *liveCall) run(ctx context.Context) (again time.Duration, err error) {
 	case !isRefusal:
 		return l.cfg.Poll, err
 	}
-	again = l.cfg.Poll
-	if waitedFor, ok := errors.AsType[*scheduler.Refusal](no.Cause); ok && no.Reason == scheduler.ReasonExpired {
-		again, no = l.tick(), waitedFor
+	again, reason := l.cfg.Poll, no.Reason
+	if reason == scheduler.ReasonExpired {
+		again, reason = l.tick(), scheduler.Event{Reason: reason, Err: no}.WaitedFor()
 	}
-	_, err = l.exec(ctx, `UPDATE {schema}.requests SET reason = $2 WHERE id = $1 AND state = 'calling'`, l.ID, int16(no.Reason))
+	_, err = l.exec(ctx, `UPDATE {schema}.requests SET reason = $2 WHERE id = $1 AND state = 'calling'`, l.ID, int16(reason))
 	return again, err
 }
 

@@ -83,6 +83,9 @@ func (o *outcome) err(tenant string) error {
 	case cancelled:
 		return &scheduler.Refusal{Tenant: tenant, Reason: scheduler.ReasonCancelled}
 	case expired:
+		if o.Reason == 0 {
+			return &scheduler.Refusal{Tenant: tenant, Reason: scheduler.ReasonExpired}
+		}
 		return &scheduler.Refusal{Tenant: tenant, Reason: scheduler.ReasonExpired, Cause: refusal}
 	default:
 		return ErrReplyLost
