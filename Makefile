@@ -15,7 +15,7 @@ FUZZTIME ?= 30s
 RECORDED ?= ../shared/recorded
 
 .PHONY: bench bench-stores apicheck install-check require-root modcheck soak
-.PHONY: help build test lint fuzz demo scoreboard real recorded fleet
+.PHONY: help build test lint fuzz demo scoreboard real recorded batch fleet
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,6 +53,9 @@ real: ## Measure against nginx and llama.cpp on loopback, in real time (about 10
 
 recorded: ## Score the charges for recorded provider traffic against its bills (RECORDED=dir; V=1 lists the misses)
 	@go run ./internal/lab/recorded $(if $(V),-v) "$(RECORDED)"
+
+batch: ## Run a night's work through the providers' batch APIs, on PostgreSQL and a fake
+	@go run ./examples/batch
 
 fleet: ## Run three replicas on Redis and PostgreSQL, on loopback
 	@go run ./examples/fleet

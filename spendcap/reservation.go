@@ -70,7 +70,11 @@ func (l *Ledger) restore(r *Reservation, force bool) (*call, error) {
 	if err := l.validate(&r.Call); err != nil {
 		return nil, fmt.Errorf("spendcap: Reservation.Call.%w", err)
 	}
-	c := &call{ledger: l, shard: l.shardOf(r.Call.Tenant), admitted: r.Time, calendar: newCalendar(r.Time, l.zone)}
+	c := &call{ledger: l, shard: l.shardOf(r.Call.Tenant), admitted: r.Time}
+	l.turnDate()
+	if c.calendar = l.calendar.Load(); c.calendar.today != DateOf(r.Time.In(l.zone)) {
+		c.calendar = newCalendar(r.Time, l.zone)
+	}
 	c.describe(&r.Call)
 	c.id, c.date = r.ID, c.calendar.today
 	if err := c.reserveDearest(&r.Call, force); err != nil {

@@ -141,6 +141,8 @@ func (x *exchange) allowUnmetered(ctx context.Context, call *scheduler.Call) err
 	why := "its endpoint does not report its cost in a known form"
 	if x.endpoint.Kind != wire.Unmetered {
 		why = wire.ErrNotJSON.Error()
+	} else if strings.Contains(strings.ToLower(resourceOf(x.req.URL.Path)), "batch") {
+		why = "a provider's batch is billed after its request has ended; module contrib/batchapi runs one within a cap"
 	}
 	return x.refuse(call.Tenant, scheduler.ReasonUnpriced, fmt.Errorf("%w: %s", ErrUnmetered, why))
 }
