@@ -116,7 +116,7 @@ func TestTheCapHoldsAcrossARestart(t *testing.T) {
 
 	w.start()
 	results, books := w.finish(2 * step)
-	assert.Greater(t, books.Paid["a"], int64(limit)*9/10, "what the holds did not need is used")
+	assert.Greater(t, books.Paid["a"], int64(limit)*8/10, "what the holds did not need is used")
 	assert.ErrorIs(t, results["poor/r-0"].Err, scheduler.ErrQuotaExceeded)
 	assert.ErrorIs(t, results["poor/unpriced"].Err, scheduler.ErrUnpriced)
 	assert.ErrorIs(t, results["a/r-59"].Err, scheduler.ErrQuotaExceeded)

@@ -165,7 +165,9 @@ func (n *night) work(ctx context.Context) error {
 	stopped := make(chan error, 1)
 	go func() { stopped <- n.batches.Run(running) }()
 	for open := true; open && err == nil; n.clock.Add(step) {
-		open, err = n.catchUp(ctx)
+		if open, err = n.catchUp(ctx); n.clock.Since(evening) > 3*time.Hour {
+			n.clock.Add(2 * step) // only far deadlines are left
+		}
 	}
 	stop()
 	return errors.Join(err, <-stopped)
