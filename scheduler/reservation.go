@@ -9,7 +9,7 @@ import (
 
 // Reserve holds money for work that outlives this process and takes none of a route's
 // quota, such as a provider's batch. It needs Stores.Budgets. Give the reservation the
-// budgets of the tenant's Plan.
+// Budgets and Markup of the tenant's Plan.
 //
 // A *Refusal says that a budget has no room, the call has no price or the tenant is
 // paused. After any other error the money may be held: repeat the call, or Settle.
@@ -28,6 +28,8 @@ func (s *Scheduler) Reserve(ctx context.Context, r spendcap.Reservation) error {
 	refusal := &Refusal{Tenant: r.Call.Tenant, Reason: ReasonBudget, RetryAfter: no.RetryAfter, Cause: no}
 	if errors.Is(no, spendcap.ErrUnpriced) {
 		refusal.Reason = ReasonUnpriced
+	} else if !errors.Is(no, spendcap.ErrQuotaExceeded) {
+		refusal.Reason = ReasonStore
 	}
 	return refusal
 }

@@ -18,7 +18,7 @@ type Reservation struct {
 	ID string
 	// Time sets the date that it counts on.
 	Time time.Time
-	// Call must have the same Tenant and Budgets in every step.
+	// Call must have the same Tenant, User and Budgets in every step.
 	Call Call
 }
 
@@ -51,7 +51,9 @@ func (l *Ledger) Settle(ctx context.Context, r *Reservation, result *Result) err
 		return err
 	}
 	ch, _ := c.bill(result) // the record is then marked as estimated
-	if _, err = l.step(ctx, c, "settle ", l.remote.store.Settle, c.entry(&ch)); err == nil && l.onRecord != nil {
+	entry := c.entry(&ch)
+	entry.Once = true // a repeat can come after a long outage
+	if _, err = l.step(ctx, c, "settle ", l.remote.store.Settle, entry); err == nil && l.onRecord != nil {
 		l.onRecord(ctx, c.record(&ch))
 	}
 	return err
@@ -69,6 +71,9 @@ func (l *Ledger) restore(r *Reservation, force bool) (*call, error) {
 	}
 	if err := l.validate(&r.Call); err != nil {
 		return nil, fmt.Errorf("spendcap: Reservation.Call.%w", err)
+	}
+	if err := l.remote.checkBudgets(r.Call.Budgets); err != nil && !force {
+		return nil, &Refusal{Tenant: r.Call.Tenant, Model: r.Call.Model, cause: err}
 	}
 	c := &call{ledger: l, shard: l.shardOf(r.Call.Tenant), admitted: r.Time}
 	l.turnDate()

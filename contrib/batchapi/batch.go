@@ -26,13 +26,19 @@ const (
 	closing   batchState = "closing"   // its leftover requests and its files are being let go
 )
 
+// terms are the part of a tenant's plan that its holds are settled by.
+type terms struct {
+	Budgets []spendcap.Budget `json:"budgets"`
+	Markup  float64           `json:"markup"`
+}
+
 // batchRow is a row of the table batches.
 type batchRow struct {
 	ID               int64
 	Token            string
 	Endpoint         Endpoint
 	Quota            string
-	Budgets          map[string][]spendcap.Budget
+	Terms            map[string]terms
 	PackedAt, SentAt time.Time
 	Turn             int64
 	State            batchState
@@ -89,7 +95,7 @@ func (w *batchWorker) Work(ctx context.Context, job *river.Job[batchArgs]) error
 func (c *Client) advance(ctx context.Context, id int64) (done bool, _ error) {
 	rows, err := query[batchRow](ctx, c, `
 		UPDATE {schema}.batches SET turn = turn + 1 WHERE id = $1
-		RETURNING id, token, endpoint, quota, budgets, packed_at, sent_at, turn, state, held_to, lines, units,
+		RETURNING id, token, endpoint, quota, terms, packed_at, sent_at, turn, state, held_to, lines, units,
 			uploads, remote_id, input_file, outputs`, id)
 	if len(rows) == 0 {
 		return true, err

@@ -25,15 +25,15 @@ const (
 
 // line is a request in a batch.
 type line struct {
-	ID            int64
-	Tenant, Model string
-	Tags          map[string]string
-	Body          []byte
-	Outcome       outcomeKind
-	Failures      int
+	ID                  int64
+	Tenant, User, Model string
+	Tags                map[string]string
+	Body                []byte
+	Outcome             outcomeKind
+	Failures            int
 }
 
-const selectLines = `SELECT id, tenant, model, tags, body, outcome, failures FROM {schema}.requests WHERE batch_id = $1 `
+const selectLines = `SELECT id, tenant, user_name, model, tags, body, outcome, failures FROM {schema}.requests WHERE batch_id = $1 `
 
 // reservation returns a line's hold, and the function that reads its reply.
 func (b *batch) reservation(l *line) (spendcap.Reservation, func([]byte) *spendcap.Bill, error) {
@@ -42,8 +42,8 @@ func (b *batch) reservation(l *line) (spendcap.Reservation, func([]byte) *spendc
 		return spendcap.Reservation{}, nil, err
 	}
 	return spendcap.Reservation{ID: b.customID(l.ID), Time: b.PackedAt, Call: spendcap.Call{
-		Tenant: l.Tenant, Model: l.Model, Route: b.Endpoint.provider() + "-batch", Batch: true, Tags: l.Tags,
-		Budgets: b.Budgets[l.Tenant], Bill: inBatch(call.Bill), Lease: holdLease,
+		Tenant: l.Tenant, User: l.User, Model: l.Model, Route: b.Endpoint.provider() + "-batch", Batch: true, Tags: l.Tags,
+		Budgets: b.Terms[l.Tenant].Budgets, Markup: b.Terms[l.Tenant].Markup, Bill: inBatch(call.Bill), Lease: holdLease,
 	}}, used, nil
 }
 
@@ -82,7 +82,7 @@ func (b *batch) reserve(ctx context.Context) error {
 	}
 	b.Lines, b.Units = left.Lines, left.Units
 	var w pgx.Batch
-	w.Queue(b.sql(`DELETE FROM {schema}.parked WHERE tenant = ANY ($1) AND until <= now()`), slices.Collect(maps.Keys(b.Budgets)))
+	w.Queue(b.sql(`DELETE FROM {schema}.parked WHERE tenant = ANY ($1) AND until <= now()`), slices.Collect(maps.Keys(b.Terms)))
 	for _, tenant := range slices.Sorted(maps.Keys(parked)) {
 		w.Queue(b.sql(park), b.parkArgs(tenant, parked[tenant])...)
 	}

@@ -34,7 +34,7 @@ type liveWorker struct {
 
 func (w *liveWorker) Work(ctx context.Context, job *river.Job[liveArgs]) error {
 	rows, err := query[liveRow](ctx, w.Client, `
-		SELECT id, tenant, endpoint, tags, body, deadline, cancelled, sent, reason
+		SELECT id, tenant, user_name, endpoint, tags, body, deadline, cancelled, sent, reason
 		FROM {schema}.requests WHERE id = $1 AND state = 'calling'`, job.Args.Request)
 	var again time.Duration
 	if len(rows) > 0 {
@@ -52,7 +52,7 @@ func (w *liveWorker) Work(ctx context.Context, job *river.Job[liveArgs]) error {
 
 type liveRow struct {
 	ID              int64
-	Tenant          string
+	Tenant, User    string
 	Endpoint        Endpoint
 	Tags            map[string]string
 	Body            []byte
@@ -87,7 +87,8 @@ func (l *liveCall) run(ctx context.Context) (again time.Duration, err error) {
 	if err != nil {
 		return 0, err
 	}
-	call.Tenant, call.Tags, call.Priority, call.MaxWait = l.Tenant, l.Tags, scheduler.Batch, min(left, liveWait)
+	call.Tenant, call.User, call.Tags = l.Tenant, l.User, l.Tags
+	call.Priority, call.MaxWait = scheduler.Batch, min(left, liveWait)
 	err = l.cfg.Scheduler.Do(ctx, call, l.attempt)
 
 	no, isRefusal := errors.AsType[*scheduler.Refusal](err)

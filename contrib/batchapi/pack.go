@@ -16,7 +16,6 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/llmsched/llmsched/scheduler"
-	"github.com/llmsched/llmsched/spendcap"
 )
 
 // A provider gives no result until the whole batch ends, so tenants are batched with
@@ -79,9 +78,9 @@ type kind struct {
 type draft struct {
 	kind
 
-	ids     []int64
-	units   int64
-	budgets map[string][]spendcap.Budget
+	ids   []int64
+	units int64
+	terms map[string]terms
 }
 
 // round is one packing of one lane. All of its drafts together are within the limits of a batch.
@@ -237,10 +236,10 @@ func (r *round) add(t *contender, c *candidate) bool {
 				return false
 			}
 		}
-		d = &draft{kind: k, budgets: map[string][]spendcap.Budget{}}
+		d = &draft{kind: k, terms: map[string]terms{}}
 		r.open[k], r.drafts = d, append(r.drafts, d)
 	}
-	d.ids, d.units, d.budgets[t.name] = append(d.ids, c.ID), d.units+c.Units, t.plan.Budgets
+	d.ids, d.units, d.terms[t.name] = append(d.ids, c.ID), d.units+c.Units, terms{t.plan.Budgets, t.plan.Markup}
 	r.lines, r.bytes, r.inputs, r.room.Open = r.lines+1, r.bytes+c.Bytes, r.inputs+c.Inputs, r.room.Open+c.Units
 	return true
 }
@@ -259,13 +258,13 @@ func (r *round) save(ctx context.Context) error {
 			// The state is an expression so that rows are found by their key, whatever the statistics say.
 			if err := tx.QueryRow(ctx, r.sql(`
 				WITH b AS (
-					INSERT INTO {schema}.batches (token, endpoint, quota, bulk, budgets, packed_at, sent_at, lines, units)
+					INSERT INTO {schema}.batches (token, endpoint, quota, bulk, terms, packed_at, sent_at, lines, units)
 					VALUES ($1, $2, $3, $4, $5, $6, $6, $7, $8) RETURNING id
 				), moved AS (
 					UPDATE {schema}.requests SET state = 'batched', reason = 0, batch_id = (SELECT id FROM b)
 					WHERE id = ANY ($9) AND state || '' = 'waiting'
 				) SELECT id FROM b`),
-				rand.Text(), string(endpoint), r.lane.quota(), d.bulk, jsonText(d.budgets), r.now, len(d.ids), d.units, d.ids).Scan(&id); err != nil {
+				rand.Text(), string(endpoint), r.lane.quota(), d.bulk, jsonText(d.terms), r.now, len(d.ids), d.units, d.ids).Scan(&id); err != nil {
 				return err
 			}
 			_, err := r.jobs.InsertTx(ctx, tx, batchArgs{id}, &river.InsertOpts{Queue: batchQueue})

@@ -49,7 +49,8 @@ type Request struct {
 	Deadline time.Time
 	// BatchOnly forbids a live call. The request expires if no batch answers it in time.
 	BatchOnly bool
-	// Tags are copied to the usage record.
+	// User, of up to 256 bytes, and Tags are copied to the usage record.
+	User string
 	Tags map[string]string
 }
 
@@ -59,6 +60,7 @@ var ErrDuplicate = errors.New("the tenant has an open request with this ID")
 
 const (
 	maxName = 512
+	maxUser = 256
 	// lineOverhead is more than a provider's format adds to a body.
 	lineOverhead = 200
 )
@@ -107,12 +109,12 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 	margin := c.margin(r)
 	tag, err := exec(ctx, c.sql(`
 		INSERT INTO {schema}.requests (tenant, name, endpoint, model, lane, tags, body, batch_only,
-			deadline, cutoff, due, tokens, units, inputs, bytes, state)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 'waiting')
+			deadline, cutoff, due, tokens, units, inputs, bytes, user_name, state)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, 'waiting')
 		ON CONFLICT (tenant, name) DO NOTHING`),
 		r.Tenant, r.ID, string(r.Endpoint), call.Model, string(lane), jsonText(r.Tags), body, r.BatchOnly,
 		r.Deadline, r.Deadline.Add(-margin), r.Deadline.Add(-2*margin),
-		max(call.Input+call.MaxOutput, 1), max(units, 1), inputs, len(body)+lineOverhead)
+		max(call.Input+call.MaxOutput, 1), max(units, 1), inputs, len(body)+lineOverhead, r.User)
 	if err == nil && tag.RowsAffected() == 0 {
 		err = ErrDuplicate
 	}
@@ -123,7 +125,7 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 }
 
 // jsonText encodes a map whose values always encode, in a form that suits every query mode of pgx.
-func jsonText[V string | []spendcap.Budget](m map[string]V) string {
+func jsonText[V string | terms](m map[string]V) string {
 	text, _ := json.Marshal(m)
 	return string(text)
 }
@@ -141,6 +143,9 @@ func (c *Client) validate(r *Request) error {
 		if err != nil {
 			return err
 		}
+	}
+	if len(r.User) > maxUser || !storable(r.User) {
+		return fmt.Errorf("User must be UTF-8 without NUL, of up to %d bytes", maxUser)
 	}
 	switch r.Endpoint {
 	case OpenAIChat, OpenAIResponses, OpenAIEmbeddings, AnthropicMessages:

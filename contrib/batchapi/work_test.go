@@ -124,6 +124,27 @@ func TestTheCapHoldsAcrossARestart(t *testing.T) {
 	assert.NoError(t, results["free/r-4"].Err)
 }
 
+func TestCreditAndMarkupApply(t *testing.T) {
+	credit := spendcap.Budget{Cap: spendcap.Dollar, Period: spendcap.Lifetime, Shared: "credit/a"}
+	w := newWorld(t, setup{plans: map[string]scheduler.Plan{"a": {Markup: 2, Budgets: []spendcap.Budget{credit}}}})
+	for id, within := range map[string]time.Duration{"batch": day, "live": time.Hour} {
+		r := w.request(batchapi.OpenAIChat, "a", id, within)
+		r.User, r.Tags = "ann", map[string]string{"id": id}
+		w.add(r)
+	}
+	w.start()
+	w.sent(1)
+	w.until("the live call ends", func() bool { return w.spent("a").Calls == 1 })
+	w.pass(time.Hour, w.empty)
+	assert.EqualValues(t, 2*w.fake.Books().Paid["a"], w.balance("a").Spent)
+	routes := map[string]string{}
+	for record, err := range w.scheduler.Records(t.Context(), spendcap.Query{Tenant: "a"}) {
+		require.NoError(t, err)
+		routes[record.User+" "+record.Tags["id"]] = record.Route
+	}
+	assert.Equal(t, map[string]string{"ann batch": "openai-batch", "ann live": "m"}, routes)
+}
+
 func TestAPausedTenantWaits(t *testing.T) {
 	w := newWorld(t, setup{})
 	require.NoError(t, w.scheduler.PauseTenant("a"))

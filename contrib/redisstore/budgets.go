@@ -61,7 +61,9 @@ func (b budgets) conclude(ctx context.Context, a action, e spendcap.Entry) (spen
 			if err != nil {
 				return spendcap.Reply{}, tableError(err)
 			}
-			return b.repeated(ctx, book, e, earlier.Cost)
+			if !earlier.Provisional {
+				return b.repeated(ctx, book, e, earlier.Cost)
+			}
 		}
 	}
 	o, err := b.run(ctx, book, s)

@@ -202,6 +202,20 @@ func TestAcknowledgedCallsAreSoonForgottenThoughStepsFail(t *testing.T) {
 	require.Equal(t, 200%32, lasting)
 }
 
+func TestAReservationIsRememberedForALateRepeat(t *testing.T) {
+	client := connect(t, testserver.NewRedis(t).Addr())
+	ledger := newLedger(t, open(t, redisstore.Config{Client: client}))
+	r := spendcap.Reservation{ID: "kept", Time: time.Now(), Call: callCosting(1)}
+	require.NoError(t, ledger.Reserve(t.Context(), &r))
+	require.NoError(t, ledger.Settle(t.Context(), &r, &spendcap.Result{Estimated: true}))
+	for range 100 {
+		settleAtEstimate(t, hold(t, ledger, 0))
+	}
+	keys := client.Keys(t.Context(), "*:call:kept").Val()
+	require.Len(t, keys, 1)
+	require.Greater(t, client.TTL(t.Context(), keys[0]).Val(), 60*24*time.Hour)
+}
+
 func TestBudgetGroupsSpreadOverACluster(t *testing.T) {
 	t.Parallel()
 	group := testserver.NewRedisCluster(t)

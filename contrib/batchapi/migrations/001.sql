@@ -3,6 +3,7 @@ CREATE TABLE {schema}.requests (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     tenant     text COLLATE "C" NOT NULL,
     name       text COLLATE "C" NOT NULL, -- the user's ID
+    user_name  text NOT NULL DEFAULT '',
     endpoint   text NOT NULL,
     model      text NOT NULL,
     lane       text COLLATE "C" NOT NULL, -- requests of one lane may share a batch
@@ -43,7 +44,7 @@ CREATE TABLE {schema}.batches (
     endpoint   text NOT NULL,
     quota      text NOT NULL,
     bulk       boolean NOT NULL,
-    budgets    jsonb NOT NULL, -- by tenant, as they were at packing
+    terms      jsonb NOT NULL, -- each tenant's budgets and markup, as they were at packing
     packed_at  timestamptz NOT NULL,
     turn       bigint NOT NULL DEFAULT 0, -- only the latest worker may write
     state      text NOT NULL DEFAULT 'reserving',
