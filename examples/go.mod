@@ -80,6 +80,7 @@ require (
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/pb33f/ordered-map/v2 v2.3.1 // indirect
 	github.com/sashabaranov/go-openai v1.43.0
+	github.com/llmsched/llmsched/contrib/batchapi v0.0.0-20261229145829-f2552a4746b0
 	github.com/llmsched/llmsched/contrib/otelsched v0.0.0-20261229145829-f2552a4746b0
 	github.com/llmsched/llmsched/contrib/prom v0.0.0-20261229145829-f2552a4746b0
 	github.com/llmsched/llmsched/contrib/redisstore v0.0.0-20261229145829-f2552a4746b0
@@ -120,3 +121,5 @@ replace github.com/llmsched/llmsched/contrib/riverqueue => ../contrib/river
 replace github.com/llmsched/llmsched/contrib/prom => ../contrib/prom
 
 replace github.com/llmsched/llmsched/contrib/otelsched => ../contrib/otelsched
+
+replace github.com/llmsched/llmsched/contrib/batchapi => ../contrib/batchapi

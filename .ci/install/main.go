@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/llmsched/llmsched/contrib/batchapi"
 	"github.com/llmsched/llmsched/contrib/otelsched"
 	"github.com/llmsched/llmsched/contrib/prom"
 	"github.com/llmsched/llmsched/contrib/redisstore"
@@ -70,6 +71,9 @@ func chargeOneCall(ctx context.Context) error {
 func refuseMissingServers(ctx context.Context) error {
 	if _, err := redisstore.New(redisstore.Config{}); err == nil {
 		return errors.New("redisstore.New accepted a Config with no client")
+	}
+	if _, err := batchapi.New(ctx, batchapi.Config{}); err == nil {
+		return errors.New("batchapi.New accepted a Config with no pool")
 	}
 	if _, err := riverqueue.New(ctx, riverqueue.Config{}); err == nil {
 		return errors.New("riverqueue.New accepted a Config with no pool")
