@@ -15,6 +15,10 @@ import (
 	"github.com/llmsched/llmsched/internal/lab/fakebatch"
 )
 
+const rowsRead = `
+	SELECT (seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid))::bigint
+	FROM pg_stat_user_tables t WHERE relname = 'requests'`
+
 // BenchmarkBacklog times a request's whole way, from its submission to its delivery, while
 // many others of ten tenants wait. The heap includes the fake's.
 func BenchmarkBacklog(b *testing.B) {
@@ -40,6 +44,8 @@ func BenchmarkBacklog(b *testing.B) {
 			require.NoError(b, err)
 			_, err = w.pool.Exec(b.Context(), "CHECKPOINT")
 			require.NoError(b, err)
+			w.pool.Reset()
+			readBefore := w.number(rowsRead)
 			runtime.GC()
 			heap, peak := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, uint64(0)
 
@@ -47,7 +53,7 @@ func BenchmarkBacklog(b *testing.B) {
 			for i := range b.N {
 				require.NoError(b, w.Submit(b.Context(), w.request(batchapi.AnthropicMessages, fmt.Sprint(i%10), fmt.Sprint("new", i), day)))
 			}
-			w.start()
+			stop := w.start()
 			w.until("enough are delivered", func() bool {
 				metrics.Read(heap)
 				peak = max(peak, heap[0].Value.Uint64())
@@ -56,6 +62,13 @@ func BenchmarkBacklog(b *testing.B) {
 			b.StopTimer()
 			b.ReportMetric(float64(peak)/1e6, "peak-heap-MB")
 			require.Empty(b, w.reported())
+			// Unlike time, this does not depend on what else the machine is doing. A session reports it as it ends.
+			stop()
+			w.pool.Reset()
+			w.until("the sessions end", func() bool {
+				return w.number(`SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 'requests'`) >= delivered.Load()
+			})
+			b.ReportMetric(float64(w.number(rowsRead)-readBefore)/float64(b.N), "rows-read/op")
 			require.Empty(b, w.fake.Books().Live)
 		})
 	}

@@ -64,7 +64,7 @@ func (p *planner) applyDeadlines(ctx context.Context) error {
 			reason = coalesce(nullif(reason, 0), (SELECT reason FROM {schema}.parked WHERE tenant = r.tenant), $3)
 		FROM (
 			SELECT id, batch_only OR deadline <= $1 AS over FROM {schema}.requests
-			WHERE state IN ('waiting', 'live') AND due <= $1 ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED
+			WHERE state IN ('waiting', 'live') AND outcome = '' AND due <= $1 ORDER BY due LIMIT $2 FOR UPDATE SKIP LOCKED
 		) late WHERE r.id = late.id`, p.now(), dueAtOnce, int16(scheduler.ReasonProviderQuota))
 	return err
 }

@@ -34,7 +34,9 @@ CREATE TABLE {schema}.requests (
     UNIQUE (tenant, name)
 );
 CREATE INDEX requests_waiting ON {schema}.requests (lane, tenant, due, id) WHERE state = 'waiting';
-CREATE INDEX requests_due ON {schema}.requests (due) WHERE state IN ('waiting', 'live');
+-- The second condition follows from the first. It keeps a tenant's next requests from being
+-- sought here, where all with one deadline would be read and sorted.
+CREATE INDEX requests_due ON {schema}.requests (due) WHERE state IN ('waiting', 'live') AND outcome = '';
 CREATE INDEX requests_batched ON {schema}.requests (batch_id, id) WHERE batch_id IS NOT NULL;
 CREATE INDEX requests_work ON {schema}.requests (state, tenant, due) WHERE state NOT IN ('waiting', 'batched');
 
