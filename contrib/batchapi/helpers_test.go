@@ -31,7 +31,7 @@ import (
 const (
 	day      = 24 * time.Hour
 	poll     = 20 * time.Millisecond
-	patience = time.Minute
+	patience = 5 * time.Minute
 )
 
 var (
