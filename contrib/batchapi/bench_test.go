@@ -62,7 +62,7 @@ func BenchmarkBacklog(b *testing.B) {
 			b.StopTimer()
 			b.ReportMetric(float64(peak)/1e6, "peak-heap-MB")
 			require.Empty(b, w.reported())
-			// Unlike time, this does not depend on what else the machine is doing. A session reports it as it ends.
+			// A session reports the rows that it has read when it ends.
 			stop()
 			w.pool.Reset()
 			w.until("the sessions end", func() bool {
