@@ -5,6 +5,8 @@ import "math"
 const (
 	// A queue is too long when calls spend this share of their time in it.
 	tooLong = 0.1
+	// erratic is a scatter beyond what a short queue causes.
+	erratic = 0.15
 	// plausible is the delay, in seconds, that a first round may owe to the provider.
 	plausible = 3
 	// batching is how much slower a server that is full may run than an empty one.
@@ -40,7 +42,8 @@ type baseline struct {
 	scatter, memory float64 // of recent rounds, and the calls that it rests on
 }
 
-// measure reads a round so far. Where the server is known to queue, scatter is no excuse.
+// measure reads a round so far. Where the server is known to queue, scatter is no excuse,
+// unless it is so erratic that the cuts which seemed to help may have been luck.
 func (b *baseline) measure(f *fit, stated, known bool) round {
 	r := round{latency: f.latency / f.n}
 	r.delay, r.doubt, r.scatter, r.sloped = f.intercept()
@@ -50,7 +53,7 @@ func (b *baseline) measure(f *fit, stated, known bool) round {
 		r.doubt *= math.Sqrt(pooled / r.scatter)
 	}
 	r.scatter, r.bearable = pooled, max(tooLong, 2*pooled)*r.latency
-	if known || !b.tested && r.delay > plausible && !stated {
+	if known && pooled < erratic || !b.tested && r.delay > plausible && !stated {
 		r.bearable = tooLong * r.latency
 	}
 	if b.rounds == 0 {

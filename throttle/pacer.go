@@ -223,23 +223,22 @@ func (p *pacer) cut(now timeline.Instant, sent int64) {
 		rate /= p.scale.weigh(1, mean)
 		p.scale.mean = mean
 	}
-	if p.lead > epsilon {
+	passed := p.scale.weigh(p.calls, p.tokens) / max(now.Sub(p.since).Seconds(), epsilon)
+	switch {
+	case p.pauses > longPause && p.calls >= minMemory:
+		p.base, p.searching = min(wary*passed, lightestCut*rate), false
+	case p.lead > epsilon:
 		// The call was early, so this says more of the depth than of the rate.
 		p.depth, p.deepened = math.Floor(min(p.depth, p.lead)/2), now
 		p.base = lightestCut * rate
-	} else {
-		passed := p.scale.weigh(p.calls, p.tokens) / max(now.Sub(p.since).Seconds(), epsilon)
+	default:
 		if p.waited < lasting || p.searching {
 			p.least = max(p.least-cutStep/2, deepestCut)
 		} else {
 			p.least = min(p.least+cutStep*math.Pow(p.gain(), 2), lightestCut-0.02)
 		}
-		p.base = min(max(passed, p.least*rate), lightestCut*rate)
-		if p.pauses > longPause {
-			p.base = min(p.base, max(wary*passed, rate/4))
-		}
+		p.base, p.searching = min(max(passed, p.least*rate), lightestCut*rate), false
 		p.scale.refused()
-		p.searching = false
 	}
 	p.base = max(p.base, slowestPace)
 	p.pauses *= 0.8

@@ -133,7 +133,7 @@ func TestRealLlama(t *testing.T) {
 			"-np", strconv.Itoa(sequences), "-c", strconv.Itoa(sequences*1024), "-t", "1", "--cache-ram", "0", "--log-disable")
 	})
 
-	work := limiters.Import{Calls: 400, SmallPerSecond: 2, Seed: *firstSeed}
+	work := limiters.Import{Calls: 2 * sequences, SmallPerSecond: 0.1, Seed: *firstSeed}
 	run := func(target limiters.Target) limiters.Outcome {
 		target.URL, target.Base = url, loopback
 		outcome, err := work.Run(t.Context(), target)
@@ -142,8 +142,11 @@ func TestRealLlama(t *testing.T) {
 	}
 	var known limiters.Target
 	known.Config.MaxInFlight = sequences
+	// A short run shows the machine's speed, so that the real ones take about a minute each.
+	perSecond := float64(work.Calls) / run(known).Took.Seconds()
+	work.Calls, work.SmallPerSecond = min(max(int(60*perSecond), 100), 200*sequences), perSecond/5
 	typed := run(known)
-	fmt.Printf("%-*s %v\n", nameWidth, fmt.Sprintf("llama.cpp, %d sequences, size typed in", sequences), typed)
+	fmt.Printf("%-*s %v\n", nameWidth, fmt.Sprintf("llama.cpp, %d sequences, %d calls, size typed in", sequences, work.Calls), typed)
 	got := compare(run(limiters.Target{}), typed)
 	report(t, "    nothing typed in", got, got.met(), true)
 	reportBaseline(compare(run(limiters.Target{Backoff: true}), typed))
