@@ -98,12 +98,11 @@ func TestBothLevelsKeepTheBound(t *testing.T) {
 		}
 		// The bound holds over every interval if it holds between a gap's extremes.
 		least, most := map[[2]who]float64{}, map[[2]who]float64{}
+		var worst float64 // as a share of the bound
 		check := func(a, b who, gap, bound float64) {
 			pair := [2]who{a, b}
 			least[pair], most[pair] = min(least[pair], gap), max(most[pair], gap)
-			if most[pair]-least[pair] >= bound {
-				t.Fatalf("seed %d: %v and %v are %v apart", seed, a, b, most[pair]-least[pair])
-			}
+			worst = max(worst, (most[pair]-least[pair])/bound)
 		}
 		for range 1500 {
 			if w := all[random.IntN(len(all))]; random.IntN(10) == 0 {
@@ -118,9 +117,7 @@ func TestBothLevelsKeepTheBound(t *testing.T) {
 			require.Equal(t, [2]int{waiting[w][0], waiting[w][0]}, [2]int{job.Value, peeked.Value}, "seed %d", seed)
 			waiting[w] = waiting[w][1:]
 			push(w)
-			if random.IntN(4) == 0 {
-				hold.Revise(1 + random.Int64N(largest))
-			}
+			hold.Revise(random.Int64N(2*largest) - largest) // a negative one changes nothing
 			cost := 1 + random.Int64N(largest/int64(1+len(w.user)%3))
 			hold.Settle(cost)
 			charged[w] += float64(cost)
@@ -137,6 +134,7 @@ func TestBothLevelsKeepTheBound(t *testing.T) {
 				check(b, a, charged[b]-charged[a], bound)
 			}
 		}
+		require.Less(t, worst, 1.0, "seed %d", seed)
 	}
 }
 
