@@ -19,6 +19,7 @@ func (p *Pool[S, J]) Accept() { p.use(func() { p.jobs++ }) }
 func (p *Pool[S, J]) Ended() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.asked = true // its worker may be on the way back
 	if p.jobs--; p.overLocked() {
 		p.rouseLocked()
 	}
