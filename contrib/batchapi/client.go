@@ -68,29 +68,29 @@ var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
 func (cfg *Config) validate() error {
 	switch {
 	case cfg.Pool == nil:
-		return errors.New("Pool is nil")
+		return badField("Pool is nil")
 	case cfg.Scheduler == nil:
-		return errors.New("Scheduler is nil")
+		return badField("Scheduler is nil")
 	case cfg.OpenAI == nil && cfg.Anthropic == nil:
-		return errors.New("OpenAI and Anthropic are both nil")
+		return badField("OpenAI and Anthropic are both nil")
 	case !schemaName.MatchString(cfg.Schema):
-		return fmt.Errorf("Schema %q must be up to 40 lower-case letters, digits and underscores", cfg.Schema)
+		return badField("Schema %q must be up to 40 lower-case letters, digits and underscores", cfg.Schema)
 	case cfg.Margin < 0 || cfg.Margin > 24*time.Hour:
-		return fmt.Errorf("Margin is %v; it must be from 0 to 24h", cfg.Margin)
+		return badField("Margin is %v; it must be from 0 to 24h", cfg.Margin)
 	case cfg.Poll < 10*time.Millisecond || cfg.Poll > cfg.Margin/4:
-		return fmt.Errorf("Poll is %v; it must be from 10ms to a quarter of Margin, which is %v", cfg.Poll, cfg.Margin)
+		return badField("Poll is %v; it must be from 10ms to a quarter of Margin, which is %v", cfg.Poll, cfg.Margin)
 	case cfg.Workers < 0 || cfg.Workers > 10_000:
-		return fmt.Errorf("Workers is %d; it must be from 0 to 10000", cfg.Workers)
+		return badField("Workers is %d; it must be from 0 to 10000", cfg.Workers)
 	case cfg.MaxLines < 0 || cfg.MaxLines > mostLines:
-		return fmt.Errorf("MaxLines is %d; it must be from 0 to %d", cfg.MaxLines, mostLines)
+		return badField("MaxLines is %d; it must be from 0 to %d", cfg.MaxLines, mostLines)
 	case cfg.MaxBytes <= lineOverhead || cfg.MaxBytes > mostBytes:
-		return fmt.Errorf("MaxBytes is %d; it must be above %d and at most %d", cfg.MaxBytes, lineOverhead, mostBytes)
+		return badField("MaxBytes is %d; it must be above %d and at most %d", cfg.MaxBytes, lineOverhead, mostBytes)
 	case cfg.QueueRequests < 0:
-		return fmt.Errorf("QueueRequests is negative (%d)", cfg.QueueRequests)
+		return badField("QueueRequests is negative (%d)", cfg.QueueRequests)
 	}
 	for model, limit := range cfg.QueueTokens {
 		if limit < 0 {
-			return fmt.Errorf("QueueTokens[%q] is negative (%d)", model, limit)
+			return badField("QueueTokens[%q] is negative (%d)", model, limit)
 		}
 	}
 	return nil
@@ -144,3 +144,6 @@ func (c *Client) report(ctx context.Context, doing string, err error) {
 		c.cfg.OnError(ctx, fmt.Errorf("batchapi: %s: %w", doing, err))
 	}
 }
+
+// badField returns an error whose text begins with a field's name.
+func badField(format string, args ...any) error { return fmt.Errorf(format, args...) }

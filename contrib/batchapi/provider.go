@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -51,7 +50,7 @@ func (c *Client) provider(e Endpoint) (provider, error) {
 	if p := c.providers[e.provider()]; p != nil {
 		return p, nil
 	}
-	return nil, fmt.Errorf("Config has no client for %s", e.provider())
+	return nil, badField("Config has no client for %s", e.provider())
 }
 
 // progress is how a batch stands at the provider.

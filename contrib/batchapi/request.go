@@ -89,7 +89,7 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 	}
 	body, inputs, err := readBody(r.Endpoint, r.Body)
 	if err != nil {
-		return invalid(fmt.Errorf("Body %w", err))
+		return invalid(badField("Body %w", err))
 	}
 	if inputs > mostInputs {
 		return fmt.Errorf("batchapi: %w: Request.Body has %d inputs; a batch takes %d", scheduler.ErrTooLarge, inputs, mostInputs)
@@ -100,7 +100,7 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 		err = errors.Join(call.Validate(), checkName("model", call.Model))
 	}
 	if err != nil {
-		return invalid(fmt.Errorf("Body: %w", err))
+		return invalid(badField("Body: %w", err))
 	}
 	lane, units := laneOf(r.Endpoint, call.Model), call.Input
 	if r.Endpoint == AnthropicMessages {
@@ -145,25 +145,25 @@ func (c *Client) validate(r *Request) error {
 		}
 	}
 	if len(r.User) > maxUser || !storable(r.User) {
-		return fmt.Errorf("User must be UTF-8 without NUL, of up to %d bytes", maxUser)
+		return badField("User must be UTF-8 without NUL, of up to %d bytes", maxUser)
 	}
 	switch r.Endpoint {
 	case OpenAIChat, OpenAIResponses, OpenAIEmbeddings, AnthropicMessages:
 	default:
-		return fmt.Errorf("Endpoint %.100q is none of this package's", r.Endpoint)
+		return badField("Endpoint %.100q is none of this package's", r.Endpoint)
 	}
 	if _, err := c.provider(r.Endpoint); err != nil {
-		return fmt.Errorf("Endpoint: %w", err)
+		return badField("Endpoint: %w", err)
 	}
 	switch left := r.Deadline.Sub(c.now()); {
 	case r.Deadline.IsZero():
-		return errors.New("Deadline is not set")
+		return badField("Deadline is not set")
 	case left <= 0:
-		return errors.New("Deadline has passed")
+		return badField("Deadline has passed")
 	case r.Deadline.Year() > 9999:
-		return errors.New("Deadline is after the year 9999")
+		return badField("Deadline is after the year 9999")
 	case r.BatchOnly && left <= 2*c.margin(r):
-		return fmt.Errorf("Deadline is in %v, and a BatchOnly request needs more than %v", left.Round(time.Second), 2*c.margin(r))
+		return badField("Deadline is in %v, and a BatchOnly request needs more than %v", left.Round(time.Second), 2*c.margin(r))
 	}
 	return nil
 }
@@ -184,11 +184,11 @@ func checkName(field, name string) error {
 
 func checkTags(tags map[string]string) error {
 	if len(tags) > spendcap.MaxTags {
-		return fmt.Errorf("Tags has %d tags; the limit is %d", len(tags), spendcap.MaxTags)
+		return badField("Tags has %d tags; the limit is %d", len(tags), spendcap.MaxTags)
 	}
 	for key, value := range tags {
 		if key == "" || len(key) > spendcap.MaxTagKey || len(value) > spendcap.MaxTagValue || !storable(key) || !storable(value) {
-			return fmt.Errorf("Tags[%.64q] must be UTF-8 without NUL, with a key of 1 to %d bytes and a value of up to %d",
+			return badField("Tags[%.64q] must be UTF-8 without NUL, with a key of 1 to %d bytes and a value of up to %d",
 				key, spendcap.MaxTagKey, spendcap.MaxTagValue)
 		}
 	}

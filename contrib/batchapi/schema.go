@@ -110,7 +110,7 @@ func (c *Client) version(ctx context.Context, conn *pgx.Conn) (version int, err 
 	case err != nil || !used:
 		return 0, err
 	case !ours:
-		return 0, fmt.Errorf("Config.Schema %q holds other tables; it needs a schema of its own", c.cfg.Schema)
+		return 0, badField("Config.Schema %q holds other tables; it needs a schema of its own", c.cfg.Schema)
 	}
 	err = conn.QueryRow(ctx, c.sql(`SELECT max(version) FROM {schema}.llmsched_batch_version`)).Scan(&version)
 	if version > len(migrations) {
