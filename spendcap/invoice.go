@@ -105,7 +105,7 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 			t = served.tariff
 		}
 	}
-	if p.Variant != "" && (t == nil || !t.own && (!t.byTokens || p.Usage == Usage{})) {
+	if p.Variant != "" && (t == nil || !t.own && (!t.byTokens || p.Usage == Usage{} || p.Estimated && p.Usage.prompt() == 0)) {
 		t = cmp.Or(pr.list.variant(p.Provider, p.Variant, asked.name), t)
 	}
 	if t == nil && p.Mapped {

@@ -18,6 +18,7 @@ type document struct {
 	stated []spendcap.Count // units that it gives a number for
 	shown  []spendcap.Count // units that were counted in its body
 	passes []Pass
+	links  int64 // to images, which may be in the body as well
 
 	at         role // of its usage object
 	partial    bool // its counts are those of one step
@@ -31,7 +32,7 @@ func (d *document) reset() {
 	if d.counts.known != 0 {
 		d.counts = counts{}
 	}
-	d.stated, d.shown, d.passes = d.stated[:0], d.shown[:0], nil
+	d.stated, d.shown, d.passes, d.links = d.stated[:0], d.shown[:0], nil, 0
 	d.at, d.partial, d.silent, d.wrote, d.searched, d.impossible = noRole, false, false, false, false, false
 }
 

@@ -48,8 +48,8 @@ type Endpoint struct {
 }
 
 // Identify matches a request's path by its end, so that any prefix may stand
-// before it.
-func Identify(req *http.Request) Endpoint {
+// before it. providerAt is asked about the paths that providers use in different ways.
+func Identify(req *http.Request, providerAt func(host string) string) Endpoint {
 	if req.Method != http.MethodPost {
 		if req.Header.Get("Upgrade") != "" {
 			return Endpoint{Kind: Unmetered}
@@ -63,8 +63,8 @@ func Identify(req *http.Request) Endpoint {
 	parent, last := splitLast(e.path)
 	if last == "token" && (parent == "" || strings.Contains(parent, "/oauth") || strings.Contains(parent, "/oidc")) {
 		e.Kind = Free
-	} else if !e.matchGoogle(parent, last) && !e.matchHosted(parent, last) && !e.matchAny(operations[last], req.URL) {
-		e.matchAny(operations["*"], req.URL)
+	} else if !e.matchGoogle(parent, last) && !e.matchHosted(parent, last) && !e.matchAny(operations[last], req.URL, providerAt) {
+		e.matchAny(operations["*"], req.URL, providerAt)
 	}
 	return e
 }
@@ -108,11 +108,11 @@ func splitLast(path string) (parent, last string) {
 	return path[:max(slash, 0)], path[slash+1:]
 }
 
-func (e *Endpoint) matchAny(candidates []operation, u *url.URL) bool {
+func (e *Endpoint) matchAny(candidates []operation, u *url.URL, providerAt func(host string) string) bool {
 	for i := range candidates {
 		op := &candidates[i]
 		parent, ok := cutPattern(e.path, op.paths)
-		if !ok || op.provider != "" && op.provider != ProviderAt(u.Hostname()) {
+		if !ok || op.provider != "" && op.provider != providerAt(u.Hostname()) {
 			continue
 		}
 		e.Kind, e.Creates, e.defaults, e.operation = op.kind, op.creates, op.defaults, len(parent)

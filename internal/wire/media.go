@@ -42,7 +42,11 @@ var openAIMedia = api{
 		{"seconds", soundSeconds},
 	},
 	reply: []replyField{
-		{"data.b64_json? data.url?", eachPresent(spendcap.Images)},
+		{"data.b64_json?", eachPresent(spendcap.Images)},
+		{"data.url?", func(d *document, _ value) {
+			d.links++
+			d.state(spendcap.Images, d.links)
+		}},
 		{"duration", soundSeconds},
 	},
 }

@@ -188,14 +188,14 @@ func (r *Reply) result(eof, readable bool) Result {
 	ended := t.stopped || t.closing && current || between && (eof || !stream && current)
 	usage, consistent := t.counts.usage(t.units)
 	terms := t.Terms
-	terms.Uncertain = terms.Uncertain || !consistent
+	terms.Uncertain = terms.Uncertain || !consistent || t.counts.lacksUpstream()
 	return Result{
 		Usage:       usage,
 		Counts:      t.disjointUnits(),
 		Passes:      t.passes,
 		Terms:       terms,
 		Cost:        t.counts.cost(),
-		HasCost:     t.counts.has(statedCost),
+		HasCost:     t.counts.has(statedCost) && !t.counts.lacksUpstream(),
 		HasCacheTTL: t.counts.has(briefCacheWrite) || CountOf(t.units, spendcap.HourCacheWriteTokens) > 0,
 		Garbled:     t.garbled,
 		HasInput:    t.counts.hasInput() || t.counts.has(total),

@@ -15,7 +15,7 @@ import (
 )
 
 func identify(path string) wire.Endpoint {
-	return wire.Identify(httptest.NewRequest(http.MethodPost, path, nil))
+	return wire.Identify(httptest.NewRequest(http.MethodPost, path, nil), wire.ProviderAt)
 }
 
 func parse(t *testing.T, body string) wire.Request {
@@ -76,9 +76,9 @@ func TestIdentify(t *testing.T) {
 	}
 
 	get := httptest.NewRequest(http.MethodGet, "/v1/responses", nil)
-	assert.Equal(t, wire.Free, wire.Identify(get).Kind)
+	assert.Equal(t, wire.Free, wire.Identify(get, wire.ProviderAt).Kind)
 	get.Header.Set("Upgrade", "websocket")
-	assert.Equal(t, wire.Unmetered, wire.Identify(get).Kind)
+	assert.Equal(t, wire.Unmetered, wire.Identify(get, wire.ProviderAt).Kind)
 }
 
 func TestPath(t *testing.T) {
@@ -203,7 +203,7 @@ func FuzzRequest(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte, path string) {
 		if req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://host.test"+path, nil); err == nil {
-			e := wire.Identify(req)
+			e := wire.Identify(req, wire.ProviderAt)
 			require.Equal(t, strings.TrimRight(req.URL.EscapedPath(), "/"), e.Path("", ""))
 			e.Path("/p", "m")
 		}

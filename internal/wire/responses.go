@@ -62,6 +62,12 @@ var responses = api{
 				d.show(spendcap.WebSearches, -1)
 			}
 		}},
+		{"item.type", func(d *document, v value) {
+			// A stream may stop before its last event lists the items. Searches go by their action.
+			if !v.is("web_search_call") {
+				readOutputItem(d, v)
+			}
+		}},
 		{"item.action.type", func(d *document, v value) { d.searched = v.is("search") }},
 	},
 }

@@ -58,6 +58,9 @@ func (c *counts) hasOutput() bool {
 	return c.has(output) || c.has(billedOutput) || c.has(thoughts) || c.has(total) && c.hasInput()
 }
 
+// lacksUpstream reports whether the stated cost is only a gateway's fee.
+func (c *counts) lacksUpstream() bool { return c.has(ownKey) && !c.has(upstreamCost) }
+
 func (c *counts) cost() spendcap.Money {
 	return spendcap.Money(c.value[statedCost] + c.value[ownKey]*c.value[upstreamCost])
 }

@@ -26,8 +26,10 @@ func Providers(byHost map[string]string) Option {
 	}
 }
 
-func (o *options) providerAt(u *url.URL) string {
-	host := strings.ToLower(u.Hostname())
+func (o *options) providerAt(u *url.URL) string { return o.providerOf(u.Hostname()) }
+
+func (o *options) providerOf(host string) string {
+	host = strings.ToLower(host)
 	if provider, ok := o.providers[host]; ok {
 		return provider
 	}
@@ -70,7 +72,7 @@ func (o *options) identify(req *http.Request) (wire.Endpoint, *Meter) {
 			return wire.Custom(req), m
 		}
 	}
-	endpoint := wire.Identify(req)
+	endpoint := wire.Identify(req, o.providerOf)
 	if endpoint.Kind != wire.Free && o.isFree != nil && o.isFree(req) {
 		endpoint.Kind = wire.Free
 	}

@@ -35,7 +35,12 @@ func (x *exchange) unanswered() charge {
 // charge takes what the reply reported, and estimates the rest.
 func (x *exchange) charge(r wire.Result) charge {
 	c, b := charge{RequestID: r.RequestID}, &x.billing
+	if x.request.Background && r.Usage == (wire.Usage{}) && r.Cost == 0 {
+		r.HasInput, r.HasOutput, r.HasCost, r.Final = false, false, false, false // the work has yet to be done
+	}
 	switch {
+	case r.Body != nil:
+		return x.meterCharge(&r) // only the meter knows what an error in its reply means
 	case r.Error != nil && !r.HasInput && !r.HasCost && r.SeenOutput == 0 && r.Counts == nil:
 		return c // a refusal, though its status was 200
 	case !x.metered && !r.HasInput && r.SeenOutput == 0:
@@ -60,7 +65,7 @@ func (x *exchange) charge(r wire.Result) charge {
 	var stated bool
 	p.ServiceTier, stated = serviceTier(&x.request, &r.Terms)
 	p.Estimated = p.Estimated || !stated || r.Uncertain || c.Doubt != nil
-	if r.HasCost && wire.StatesCost(b.provider) {
+	if r.HasCost && (r.Final || r.Error != nil) && wire.StatesCost(b.provider) {
 		p.Stated = new(r.Cost)
 	}
 	c.Parts = x.withPasses(p, &r)
@@ -78,13 +83,25 @@ func (x *exchange) withPasses(main spendcap.Part, r *wire.Result) []spendcap.Par
 		p.Usage, p.Counts = spendcap.Usage(pass.Usage), pass.Counts
 		parts = append(parts, p)
 	}
-	if n := wire.CountOf(r.Counts, spendcap.Images); n > 0 && x.billing.kind.Writes() && x.request.Tools.Draws {
+	if n := x.drawnByTool(r); n > 0 {
 		parts = append(parts, x.toolImages(main.Provider, n))
 	}
 	for i := 1; i < len(parts) && main.Stated != nil; i++ {
 		parts[i].Stated = new(spendcap.Money) // the first covers them all
 	}
 	return parts
+}
+
+// drawnByTool returns the images that a text model's tool drew, or may yet draw unseen.
+func (x *exchange) drawnByTool(r *wire.Result) int64 {
+	asked, n := &x.request, wire.CountOf(r.Counts, spendcap.Images)
+	switch {
+	case !x.billing.kind.Writes(), !asked.Tools.Draws && !asked.Stored: // a stored prompt has tools of its own
+		return 0
+	case asked.Tools.Draws && !r.Final && (asked.Background || !r.Stream && !r.Ended):
+		return max(n, 1)
+	}
+	return n
 }
 
 // serviceTier returns the tier to pay for, and false if it is only the one asked for.

@@ -108,6 +108,8 @@ var billCases = map[string]billCase{
 	"an unknown host's": {chatURL, `{"model":"chat"}`, `{"usage":{"prompt_tokens":6,"completion_tokens":1,"cost":5}}`, "0.00001"},
 	"a fee and an own key's cost": {"https://api.x.ai/v1/chat/completions", `{"model":"chat"}`,
 		`{"usage":{"prompt_tokens":1,"completion_tokens":1,"cost":0.01,"is_byok":true,"cost_details":{"upstream_inference_cost":2e-1}}}`, "0.21"},
+	"an own key with no upstream cost": {"https://api.x.ai/v1/chat/completions", `{"model":"chat"}`,
+		`{"usage":{"prompt_tokens":1000,"completion_tokens":100,"cost":0,"is_byok":true,"cost_details":{"upstream_inference_cost":null}}}`, "~0.0055"},
 
 	"the tier served":       {openAI + "/chat/completions", `{"model":"chat"}`, `{"service_tier":"priority",` + chatUsage + `}`, "0.0028"},
 	"not the tier asked":    {openAI + "/chat/completions", `{"model":"chat","service_tier":"priority"}`, `{"service_tier":"default",` + chatUsage + `}`, "0.0014"},
@@ -145,6 +147,10 @@ var billCases = map[string]billCase{
 	"a container":          {openAI + "/responses", `{"model":"chat"}`, `{"output":[{"type":"code_interpreter_call"},{"type":"code_interpreter_call"}],` + itsUsage + `}`, "~0.0314"},
 	"an image by a tool": {openAI + "/responses", `{"model":"chat","tools":[{"type":"image_generation"}]}`,
 		`{"output":[{"type":"image_generation_call"}],` + itsUsage + `}`, "~0.1684"},
+	"one that is billed by the token": {openAI + "/responses", `{"model":"chat","tools":[{"type":"image_generation","model":"gpt-image-2","quality":"medium"}]}`,
+		`{"output":[{"type":"image_generation_call"}],` + itsUsage + `}`, "~0.0554"},
+	"one by a stored prompt's tool": {openAI + "/responses", `{"model":"chat","prompt":{"id":"p"}}`,
+		`{"output":[{"type":"image_generation_call"}],` + itsUsage + `}`, "~0.1684"},
 	"a guardrail": {bedrock + "maker.poet-v1:0/converse", `{}`, `{"trace":{"guardrail":{}},"usage":{"inputTokens":10,"outputTokens":0}}`, "~0.00004"},
 
 	"an advisor and a compaction": {anthropic, `{"model":"poet"}`, `{"usage":{"input_tokens":1000,"output_tokens":100,"iterations":[
@@ -154,8 +160,9 @@ var billCases = map[string]billCase{
 	"a fallback before any": {anthropic, `{"model":"sage"}`, `{"model":"poet","usage":{"input_tokens":1000,"output_tokens":100,"iterations":[
 		{"type":"message","model":"sage","input_tokens":1000},{"type":"fallback_message","model":"poet","input_tokens":1000}]}}`, "~0.0045"},
 
-	"images":             {openAI + "/images/generations", `{"model":"painter","n":3}`, `{"data":[{"url":"a"},{"b64_json":"b","url":null}]}`, "0.08"},
-	"images of one size": {openAI + "/images/generations", `{"model":"painter","quality":"hd","size":"1000x2000"}`, `{"data":[{"url":"a"}]}`, "0.12"},
+	"images":              {openAI + "/images/generations", `{"model":"painter","n":3}`, `{"data":[{"b64_json":"a"},{"b64_json":"b","url":null}]}`, "0.08"},
+	"one given both ways": {openAI + "/images/generations", `{"model":"painter"}`, `{"data":[{"url":"","b64_json":"b"}]}`, "0.04"},
+	"images of one size":  {openAI + "/images/generations", `{"model":"painter","quality":"hd","size":"1000x2000"}`, `{"data":[{"url":"a"}]}`, "0.12"},
 	"an edit by the token": {openAI + "/images/edits", form("gpt-image-1", []byte("png")),
 		`{"data":[{"b64_json":"a"}],"usage":{"input_tokens":30,"input_tokens_details":{"image_tokens":20},"output_tokens":1000}}`, "0.04025"},
 	"Imagen":                   {vertex + "imagen:predict", `{}`, `{"predictions":[{"bytesBase64Encoded":"a"},{"raiFilteredReason":"b"}]}`, "0.04"},
@@ -340,6 +347,51 @@ func TestStoppedStreamCostsLessThanTheWholeAnswer(t *testing.T) {
 	require.NoError(t, stream.Close())
 	assert.InEpsilon(t, 1800, r.onlyRecord().Usage.Input, 0.1)
 	assert.Less(t, r.onlyRecord().Cost, (1800+2*100)*spendcap.Dollar/1e6)
+}
+
+func TestWorkIsChargedThoughItsReplyDoesNotFinish(t *testing.T) {
+	const draws = `"model":"chat","max_output_tokens":100,"tools":[{"type":"image_generation"}]`
+	for name, c := range map[string]billCase{
+		"an image in a stream that stops": {openAI + "/responses", `{"stream":true,` + draws + `}`,
+			events(`{"item":{"type":"image_generation_call","result":"a"}}`, `{"delta":"Here"}`), "0.167"},
+		"a container in one": {openAI + "/responses", `{"model":"chat","stream":true}`,
+			events(`{"item":{"type":"code_interpreter_call"}}`, `{"delta":"Here"}`), "0.03"},
+		"an image in the background": {openAI + "/responses", `{"background":true,` + draws + `}`, `{"status":"queued"}`, "0.167"},
+		"a queued reply's zeros": {openAI + "/responses", `{"model":"chat","background":true,"max_output_tokens":1000}`,
+			`{"status":"queued","usage":{"input_tokens":0,"output_tokens":0}}`, "0.005"},
+		"a queued reply's cost": {"https://api.x.ai/v1/responses", `{"model":"chat","background":true,"max_output_tokens":1000}`,
+			`{"status":"queued","usage":{"input_tokens":0,"output_tokens":0,"cost_in_usd_ticks":0}}`, "0.01"},
+		"a cost stated before the text": {"https://api.x.ai/v1/chat/completions", `{"model":"chat","stream":true}`,
+			events(`{"usage":{"prompt_tokens":1000,"completion_tokens":0,"cost_in_usd_ticks":0}}`) + textEvent, "0.005"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, listed(t, nil), answer(200, c.reply))
+			require.NoError(t, c.send(r).err)
+			assert.InEpsilon(t, int64(money(t, c.cost)), int64(r.onlyRecord().Cost), 0.1)
+			assert.True(t, r.onlyRecord().Estimated)
+		})
+	}
+}
+
+func TestProxyHasItsProvidersEndpoints(t *testing.T) {
+	cfg := listed(t, spendcap.Prices{"talker": {Input: spendcap.Dollar}})
+	r := newRig(t, cfg, answer(200, `{`+chatUsage+`}`), transport.Providers(map[string]string{"proxy.test": "mistral"}))
+	require.NoError(t, r.do(r.request(r.ctx, "https://proxy.test/v1/conversations", `{"model":"talker"}`)).err)
+	assert.Equal(t, money(t, "0.001"), r.onlyRecord().Cost)
+}
+
+func TestMappedDeploymentCanBeARoutesModelOrAFallback(t *testing.T) {
+	const url = azure + "/deployments/chat/chat/completions"
+	opts := []transport.Option{transport.Deployments(map[string]string{"den": "large"}), transport.Route("spare", transport.Endpoint{Model: "den"})}
+	r := newRig(t, listed(t, nil), answer(200, `{`+chatUsage+`}`), opts...)
+	require.NoError(t, r.do(r.request(transport.WithRoute(r.ctx, "spare"), url, `{}`)).err)
+	assert.Equal(t, money(t, "0.014"), r.onlyRecord().Cost)
+
+	cfg := listed(t, nil)
+	cfg.Retry.Attempts = 1
+	r = newRig(t, cfg, inTurn(answer(402, `{}`), answer(200, `{`+chatUsage+`}`)), opts...)
+	require.NoError(t, r.do(r.request(transport.WithFallbacks(r.ctx, scheduler.Target{Route: "spare"}), url, `{}`)).err)
+	assert.Equal(t, money(t, "0.014"), r.lastRecord().Cost)
 }
 
 func TestRequestThatRunsNoModelPassesThrough(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/llmsched/llmsched/internal/wire"
+	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -103,7 +104,7 @@ func (x *exchange) reservation() *spendcap.Bill {
 	default:
 		part = x.work(x.input, false)
 	}
-	part.Provider, part.Mapped = cmp.Or(part.Provider, provider), t.options.deployments[x.model] != ""
+	part.Provider, part.Mapped = cmp.Or(part.Provider, provider), x.hasMappedTarget()
 	routeProviders := *t.options.routes.providers.Load()
 	if part.Provider == "" && len(routeProviders) == 0 && x.billing.reserved == nil && part.ServiceTier == "" && part.Region == "" &&
 		part.Counts == nil && r.Tools.Models == nil && part.Usage == (spendcap.Usage{Input: x.input, Output: x.maxOutput}) {
@@ -125,6 +126,12 @@ func (x *exchange) reservation() *spendcap.Bill {
 		bill.Parts = append(bill.Parts, x.toolImages(provider, 1))
 	}
 	return bill
+}
+
+// hasMappedTarget reports whether the call may go to a name in Deployments.
+func (x *exchange) hasMappedTarget() bool {
+	isMapped := func(t scheduler.Target) bool { return x.transport.options.deployments[x.nameAt(t)] != "" }
+	return isMapped(x.first) || slices.ContainsFunc(x.fallbacks, isMapped)
 }
 
 func (x *exchange) reservedText(provider string) spendcap.Part {
@@ -282,12 +289,15 @@ func imageTokens(w *wire.Work) int64 {
 }
 
 // toolImages returns the part for images that a text model's tool draws, which an
-// image model bills. The reply does not give their tokens.
+// image model bills. The reply does not give their tokens, so they are guessed, for a
+// model that has no price for an image.
 func (x *exchange) toolImages(provider string, n int64) spendcap.Part {
 	p := spendcap.Part{Provider: provider, Model: "gpt-image-1", Estimated: true}
 	if i := slices.IndexFunc(x.request.Tools.Models, isImageModel); i >= 0 {
 		p.Model = x.request.Tools.Models[i]
 	}
 	x.addImages(&p, spendcap.Count{N: n, Estimated: true}, "high")
+	p.Usage.Output = times(n, imageTokens(&x.request.Work))
+	guess(&p, spendcap.ImageOutputTokens, p.Usage.Output)
 	return p
 }

@@ -109,6 +109,12 @@ func TestMeterTeachesAnotherEndpoint(t *testing.T) {
 	assert.ErrorIs(t, r.do(r.request(r.ctx, url, "many")).err, strconv.ErrSyntax)
 	assert.Empty(t, r.sent())
 
+	partly := meter
+	partly.Charge = func(http.Header, []byte) (spendcap.Part, error) { return count([]byte("7")) }
+	r = newRig(t, cfg, answer(200, `{"rows":7,"error":"row 8 is unreadable"}`), transport.MeterEndpoint(partly))
+	require.NoError(t, r.do(r.request(r.ctx, url, "50")).err)
+	assert.Equal(t, 7*spendcap.Cent, r.onlyRecord().Cost, "the meter decides what an error in its reply means")
+
 	r = newRig(t, cfg, answer(200, `{`+chatUsage+`}`), transport.MeterEndpoint(transport.Meter{Match: meter.Match}))
 	require.NoError(t, r.do(r.request(r.ctx, url, `{"model":"chat"}`)).err)
 	assert.Equal(t, money(t, "0.0014"), r.onlyRecord().Cost)
