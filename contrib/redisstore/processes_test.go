@@ -30,16 +30,18 @@ const replicaVariable = "REDISSTORE_TEST_REPLICA"
 var (
 	tenDollars   = spendcap.Budget{Cap: 10 * spendcap.Dollar}
 	organisation = spendcap.Budget{Cap: 10 * spendcap.Dollar, Shared: "org:{a}"}
+	prepaid      = spendcap.Budget{Cap: 3 * spendcap.Dollar, Period: spendcap.Lifetime, Shared: "credit/prepaid"}
 	replicaPlans = map[string]scheduler.Plan{
 		"capped":  {Budgets: []spendcap.Budget{tenDollars}},
 		"limited": {Limits: admission.Limits{RequestsPerMinute: 40, FixedWindow: true}},
+		"prepaid": {Budgets: []spendcap.Budget{prepaid}},
 		"team{1}": {Budgets: []spendcap.Budget{tenDollars, organisation}},
 		"team:2}": {Budgets: []spendcap.Budget{tenDollars, organisation}},
 	}
 )
 
 // replicaMain offers 100 calls for each tenant once its input is closed, and
-// prints how many ran and how many alerts it was given.
+// repeats one refund. It prints how many ran, and how many alerts and refunds it was told of.
 func replicaMain(addrs string) {
 	store, err := redisstore.New(redisstore.Config{Client: redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(addrs, ",")})})
 	if err != nil {
@@ -60,6 +62,11 @@ func replicaMain(addrs string) {
 				count("alerts for " + e.Alert.Budget.Shared)
 			}
 		},
+		OnRecord: func(_ context.Context, r spendcap.Record) {
+			if r.Outcome == spendcap.Adjusted {
+				count("refunds")
+			}
+		},
 	}
 	cfg.Stores.Timeout = patience
 	s, err := scheduler.New(cfg)
@@ -68,6 +75,14 @@ func replicaMain(addrs string) {
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	var calls sync.WaitGroup
+	for range 10 {
+		calls.Go(func() {
+			refund := spendcap.Adjustment{Tenant: "prepaid", Amount: -spendcap.Cent, ID: "refund-1"}
+			if err := s.Adjust(context.Background(), refund); err != nil {
+				log.Fatal(err)
+			}
+		})
+	}
 	for tenant := range replicaPlans {
 		for range 100 {
 			calls.Go(func() {
@@ -102,6 +117,8 @@ func testThreeProcesses(t *testing.T, addrs ...string) {
 			require.Equal(t, 40, counts["limited"])
 			require.Equal(t, 100, counts["team{1}"]+counts["team:2}"])
 			require.Equal(t, 1, counts["alerts for org:{a}"])
+			require.Equal(t, 30, counts["prepaid"])
+			require.Equal(t, 1, counts["refunds"])
 			break
 		}
 		for _, addr := range addrs {
@@ -118,6 +135,9 @@ func testThreeProcesses(t *testing.T, addrs ...string) {
 		teams += balances[0].Spent
 	}
 	require.Equal(t, organisation.Cap, teams)
+	balances, err := ledger.Balances(t.Context(), "prepaid", []spendcap.Budget{prepaid})
+	require.NoError(t, err)
+	require.Equal(t, []spendcap.Balance{{Budget: prepaid, Spent: prepaid.Cap - spendcap.Cent}}, balances)
 }
 
 func runReplicas(t *testing.T, addrs []string) map[string]int {

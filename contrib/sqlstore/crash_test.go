@@ -55,6 +55,10 @@ func runChild(name string) {
 	if err != nil {
 		log.Fatal(err)
 	}
+	if name == spenderRole {
+		spendCredit(ctx, store)
+		os.Exit(0)
+	}
 	for caller := range 16 {
 		go func() {
 			for i := 0; ; i++ {
