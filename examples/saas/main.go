@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -79,12 +80,16 @@ func (app *service) pay(r *http.Request, org, _ string) (string, error) {
 	if app.payments[org] == nil {
 		app.payments[org] = map[string]spendcap.Money{}
 	}
-	app.payments[org][r.FormValue("id")] = amount
+	first := cmp.Or(app.payments[org][r.FormValue("id")], amount)
+	app.payments[org][r.FormValue("id")] = first
 	app.mu.Unlock()
+	if first != amount {
+		return "", errBadPayment
+	}
 	return "purchased " + app.purchased(org).String(), app.scheduler.Reload(r.Context(), org)
 }
 
-var errBadPayment = errors.New("a payment needs an id, and an amount of up to 10000.00")
+var errBadPayment = errors.New("a payment needs an id of its own, and an amount of up to 10000.00")
 
 // run takes steps until the task is done or a budget is spent.
 func (app *service) run(r *http.Request, org, user string) (string, error) {

@@ -33,6 +33,8 @@ func TestFromPaymentToSpentCredit(t *testing.T) {
 			assert.Equal(t, "purchased 1.00", send("POST", "", "/payments?id=pay-1&amount=1.00"))
 		}
 
+		assert.Equal(t, errBadPayment.Error(), send("POST", "", "/payments?id=pay-1&amount=9.00"))
+
 		began := time.Now()
 		assert.Equal(t, "done in 25 steps", run("ann", 25), "it waits for the limit at step 21")
 		assert.Equal(t, 15*time.Second, time.Since(began))
