@@ -313,3 +313,16 @@ func TestBrokenCostFunctionFallsBackToTokens(t *testing.T) {
 		assert.Len(t, r.heard(scheduler.EventTurnCostFailed), 110)
 	}
 }
+
+func TestRunawayLoopNeverGetsAFreshBudget(t *testing.T) {
+	for _, c := range []scheduler.Call{within(dime, call("a")), within(dime, batch("a"))} {
+		withAndWithoutStore(t, func(t *testing.T, r *rig) {
+			r.complete(c)
+			for range 200 {
+				pass(40 * time.Minute)
+				r.refused(c, scheduler.ErrQuotaExceeded)
+			}
+			assert.Len(t, r.records, 1)
+		})
+	}
+}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -126,8 +128,19 @@ func (l *Ledger) publishOrCancel(ctx context.Context, n *news, hold Hold) {
 
 // Check takes nothing and ignores other calls' holds: it refuses only a call
 // that settled spend, its own size or a missing price rules out. It suits a job
-// that is about to be queued.
+// that is about to be queued. A refusal puts off Budget.ForgetAfter, as Admit's does.
 func (l *Ledger) Check(ctx context.Context, in Call) error {
+	err := l.check(ctx, in)
+	if errors.Is(err, ErrQuotaExceeded) && slices.ContainsFunc(in.Budgets, func(b Budget) bool { return b.ForgetAfter > 0 }) {
+		// Reading keeps no account alive. Admit does, and refuses too unless a credit has just come.
+		if hold, refused := l.Admit(ctx, in); refused == nil {
+			_ = hold.Cancel(ctx) // a failure is queued and reported
+		}
+	}
+	return err
+}
+
+func (l *Ledger) check(ctx context.Context, in Call) error {
 	if err := l.validate(&in); err != nil {
 		return fmt.Errorf("spendcap: Call.%w", err)
 	}

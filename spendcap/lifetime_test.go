@@ -145,3 +145,18 @@ func TestUserLeftOutOfTotalsInMemoryIsAnError(t *testing.T) {
 	_, err := l.Totals(t.Context(), spendcap.Query{Tenant: "a", User: "10000"})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 }
+
+func TestRunThatCheckRefusesIsNotForgotten(t *testing.T) {
+	eachTill(t, func(t *testing.T, l till) {
+		run := spendcap.Budget{Cap: spendcap.Cent, Period: spendcap.Lifetime, Shared: "run", ForgetAfter: time.Hour}
+		c := spendcap.Call{Tenant: "a", Model: "m", Estimate: spendcap.Usage{Input: 1}, Budgets: []spendcap.Budget{run}}
+		require.NoError(t, l.spend(c))
+		for range 100 {
+			l.now.Add(40 * time.Minute)
+			l.Sweep()
+			require.NoError(t, l.spend(spendcap.Call{}))
+			require.ErrorIs(t, l.Check(t.Context(), c), spendcap.ErrQuotaExceeded)
+		}
+		require.Equal(t, spendcap.Balance{Budget: run, Spent: spendcap.Cent}, l.balance(run))
+	})
+}
