@@ -227,7 +227,11 @@ func (m *meter) shortfall(p Priority, a amount, kept, extra float64) float64 {
 		}
 		need = max(need, min(need+extra, most))
 	}
-	return need - m.level[p] - epsilon
+	short := need - m.level[p]
+	if short <= epsilon {
+		return short - epsilon
+	}
+	return short // in full, or the wait for it would end early
 }
 
 // timeToGain returns how long the limit takes to give back so much.

@@ -95,7 +95,7 @@ func TestSDKsStreamFromTheKitWithinItsQuota(t *testing.T) {
 					require.NoError(t, err)
 					require.Equal(t, answer, text)
 				}
-				assert.LessOrEqual(t, len(provider.Requests()), 31, "the headers pace the calls, so next to none is refused")
+				assert.Len(t, provider.Requests(), 30, "the headers pace the calls, so none is refused")
 				assert.GreaterOrEqual(t, time.Since(start), 2*time.Minute)
 
 				provider.Script(schedtest.Hang)
