@@ -42,6 +42,8 @@ type concurrency struct {
 	widest  float64 // the window before those
 	queue   float64 // what the last round's cut is to shorten; 0: it made none
 
+	unheard int // calls in a row that ended with no reply passed on
+
 	after   int64 // the last call sent before this round
 	surplus int   // calls that have to end before the window holds, and the round begins
 	peak    int64 // the most calls in flight in it
@@ -53,6 +55,7 @@ func (c *concurrency) full(flying int64) bool { return c.window > 0 && float64(f
 
 // sample takes in a call that succeeded.
 func (c *concurrency) sample(now timeline.Instant, h *Hold, output, sent, flying int64) {
+	c.unheard = 0
 	if now == h.at {
 		c.window = 0 // the clock is stopped
 		return
@@ -70,6 +73,14 @@ func (c *concurrency) sample(now timeline.Instant, h *Hold, output, sent, flying
 		c.baseline.learn(r, c.fit.n)
 		c.judge(r)
 		c.after, c.peak, c.limited, c.fit = sent, flying, false, fit{}
+	}
+}
+
+// unobserved takes note of a call whose reply was neither promised nor passed on. Only
+// replies widen the window, so a round of such calls lifts it.
+func (c *concurrency) unobserved() {
+	if c.unheard++; c.unheard >= minRound {
+		c.window, c.queues, c.unheard = 0, false, 0
 	}
 }
 
@@ -97,6 +108,11 @@ func (c *concurrency) judge(r round) {
 		c.futile = 0
 	}
 	switch {
+	case c.window > 0 && c.window < 2 && r.queue > max(r.doubt/2, tooLong*r.latency):
+		// One call cannot queue behind itself, so any cuts that seemed to help were luck.
+		c.baseline.former = 0
+		c.window, c.queues, c.reliefs = max(c.widest, firstWindow), false, 0
+		c.accept(r)
 	case c.futile >= c.tries(r):
 		c.baseline.former = c.baseline.delay + epsilon
 		c.window, c.queues, c.reliefs = c.widest, false, 0
@@ -144,6 +160,9 @@ func (c *concurrency) widen(r round) {
 		c.reliefs++
 		if b.former > 0 && r.doubt < c.queue-r.queue {
 			b.delay, b.former = min(b.delay, b.former), 0 // there is a queue after all
+		}
+		if c.window < firstWindow/2 { // above that, what is left may be the queue of other replicas
+			b.confirm(c.fit)
 		}
 	}
 	if c.queue, c.rises = 0, 0; r.queue-r.doubt > r.bearable/3 {

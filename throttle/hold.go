@@ -23,6 +23,7 @@ type Hold struct {
 	ahead         uint16 // earlier calls that were unanswered, which this one may overtake
 	priority      Priority
 	unspaced      bool // nothing spread it out from them
+	promised      bool // see Call.Observed
 	reply         reply
 	ended         bool
 }
@@ -160,6 +161,9 @@ func (t *Throttle) settleLocked(h *Hold, usage Usage) {
 	case h.reply == unanswered:
 		t.acceptedLocked(now, h)
 		t.ramp.unobserved(now, h)
+		if !h.promised {
+			t.concurrency.unobserved()
+		}
 	case h.reply == accepted && t.learning:
 		t.concurrency.sample(now, h, bounded(usage.Output), t.sent.calls, t.flying.calls)
 	}

@@ -40,6 +40,7 @@ type baseline struct {
 	tested   bool    // by a cut, or by accepting a higher delay
 
 	scatter, memory float64 // of recent rounds, and the calls that it rests on
+	quiet           fit     // recent rounds in which a cut seemed to have ended the queue
 }
 
 // measure reads a round so far. Where the server is known to queue, scatter is no excuse,
@@ -95,6 +96,20 @@ func (b *baseline) learn(r round, calls float64) {
 	}
 }
 
+// confirm takes in a round in which a cut seemed to have ended the queue. One alone may be
+// too noisy to show that the baseline is too low, so that every unlucky round brings a cut.
+func (b *baseline) confirm(f fit) {
+	if b.quiet.merge(f); b.quiet.n < maxRound/2 {
+		return
+	}
+	if delay, doubt, _, sloped := b.quiet.intercept(); sloped {
+		if delay-doubt/2-b.delay > tooLong*b.quiet.latency/b.quiet.n {
+			b.delay, b.former = delay, 0
+		}
+	}
+	b.quiet = fit{}
+}
+
 // accept takes a round's delay for the provider's own.
 func (b *baseline) accept(r round) { b.delay, b.fastest, b.tested = r.delay+r.doubt, r.latency, true }
 
@@ -124,6 +139,12 @@ func (f *fit) add(x, y float64) {
 	f.n, f.latency, f.output = f.n+1, f.latency+y, f.output+x
 	f.w, f.x, f.y = f.w+w, f.x+w*x, f.y+w*y
 	f.xx, f.xy, f.yy = f.xx+w*x*x, f.xy+w*x*y, f.yy+w*y*y
+}
+
+func (f *fit) merge(g fit) {
+	f.n, f.latency, f.output = f.n+g.n, f.latency+g.latency, f.output+g.output
+	f.w, f.x, f.y = f.w+g.w, f.x+g.x, f.y+g.y
+	f.xx, f.xy, f.yy = f.xx+g.xx, f.xy+g.xy, f.yy+g.yy
 }
 
 // intercept returns the latency at no output, twice its standard error, and the scatter.

@@ -18,7 +18,7 @@ const (
 	// seconds, calls and pauses, so that both refusals and pauses stay rare.
 	minHorizon, maxHorizon      = 120.0, 360.0
 	horizonCalls, horizonPauses = 180, 8
-	// Where a refusal costs more than longPause seconds, the rate falls to wary times what got through.
+	// Where each refusal costs more than longPause seconds, the rate falls to wary times what got through.
 	longPause, wary = 2, 0.88
 	// A pacer that is searching for the rate doubles it in this many seconds.
 	searchDoubling = 5.0
@@ -66,7 +66,16 @@ type pacer struct {
 	after         int64            // the last call sent before it
 	first         timeline.Instant // when the next one was
 	calls, tokens float64          // sent since then and not refused
+	idle          time.Duration    // since then, for want of work
+	spell         spell
 	scale         scale
+}
+
+// spell is the calls between the last two refusals, if the first cost a long pause. If the
+// second does too, the limit is likely a window, and they are all that it holds.
+type spell struct {
+	began         timeline.Instant
+	calls, passed float64 // passed: a second, counting the pause before them
 }
 
 // scale weighs calls. A refusal does not say whether requests or tokens are short,
@@ -158,10 +167,15 @@ func (p *pacer) take(now timeline.Instant, priority Priority, number int64, toke
 	if rate == 0 {
 		return
 	}
+	if p.searching && !p.scale.stated {
+		// The mean may rest on one tiny call, beside which this one would take many slots.
+		p.scale.mean = max(p.scale.mean, tokens/(2*maxLoan))
+	}
 	weight := p.scale.weigh(1, tokens)
 	if p.level < 1+rate*lateness.Seconds() || now.Sub(p.started) < 2*jitter {
 		p.waited += min(weight/rate, now.Sub(max(p.started, p.resume)).Seconds())
 	}
+	p.idle += max(now.Sub(max(p.started, p.resume))-duration(maxLoan*weight/rate*1e9)-batchMemory, 0)
 	if priority == Batch {
 		p.level, p.batch = min(p.level, rate*lateness.Seconds()), now.Add(batchMemory)
 	}
@@ -196,6 +210,11 @@ func (p *pacer) holdUntil(now, end timeline.Instant) {
 	if p.on {
 		p.resume, p.at, p.level = max(p.resume, end), max(p.at, end), 0
 		p.pauses = max(p.pauses, end.Sub(now).Seconds())
+		if s := p.spell; s.calls > 0 && end.Sub(now).Seconds() > longPause {
+			// Either pause may have been an outage, so the one that gives more counts.
+			rate := max(s.passed, s.calls/end.Sub(s.began).Seconds())
+			p.base = max(min(p.base, wary*rate), slowestPace)
+		}
 	}
 }
 
@@ -223,11 +242,12 @@ func (p *pacer) cut(now timeline.Instant, sent int64) {
 		rate /= p.scale.weigh(1, mean)
 		p.scale.mean = mean
 	}
-	passed := p.scale.weigh(p.calls, p.tokens) / max(now.Sub(p.since).Seconds(), epsilon)
+	passed := p.scale.weigh(p.calls, p.tokens) / max((now.Sub(p.since)-p.idle).Seconds(), epsilon)
+	if p.spell = (spell{}); p.pauses > longPause && p.calls >= minMemory {
+		p.spell = spell{p.resume.Add(p.idle), p.scale.weigh(p.calls, p.tokens), passed}
+	}
 	switch {
-	case p.pauses > longPause && p.calls >= minMemory:
-		p.base, p.searching = min(wary*passed, lightestCut*rate), false
-	case p.lead > epsilon:
+	case p.lead > epsilon && p.spell.calls == 0:
 		// The call was early, so this says more of the depth than of the rate.
 		p.depth, p.deepened = math.Floor(min(p.depth, p.lead)/2), now
 		p.base = lightestCut * rate
@@ -247,7 +267,7 @@ func (p *pacer) cut(now timeline.Instant, sent int64) {
 
 // restart begins a new measure of the rate.
 func (p *pacer) restart(now timeline.Instant, sent int64) {
-	p.since, p.waited, p.calls, p.tokens = now, 0, 0, 0
+	p.since, p.waited, p.idle, p.calls, p.tokens = now, 0, 0, 0, 0
 	p.skip(now, sent)
 }
 

@@ -120,7 +120,7 @@ func (t *Throttle) Admit(call Call) (Hold, error) {
 	}
 	hold := Hold{
 		throttle: t, at: now, sent: t.sent, input: size.input, output: size.output, flying: t.flying.output,
-		priority: call.Priority, ahead: uint16(min(t.unanswered-1, math.MaxUint16)), unspaced: t.ramp.lifted,
+		priority: call.Priority, ahead: uint16(min(t.unanswered-1, math.MaxUint16)), unspaced: t.ramp.lifted, promised: call.Observed,
 	}
 	t.mu.Unlock()
 	return hold, nil
