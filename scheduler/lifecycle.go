@@ -325,7 +325,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	if total.Doubt != nil {
 		a.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
 	}
-	a.emitFinished(hooks, &result, cost, was.http, &v, next.job == nil)
+	a.emitFinished(hooks, &result, cost, was.http, &v, next.job == nil && was.state == permitOpen)
 	a.conclude(was, next.job == nil, now)
 	return next, err
 }

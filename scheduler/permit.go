@@ -196,7 +196,7 @@ func (p *Permit) Cancel() {
 		a.seat.Cancel(now)
 		a.job.takeAbandoned().settleAside(false)
 	}
-	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait, Last: true})
+	a.emit(hooks, Event{Kind: EventCancelled, Wait: a.wait, Last: was.state == permitOpen})
 	a.endHold(was, now, func() { a.hold.Cancel(hooks) })
 	a.conclude(was, true, now)
 }

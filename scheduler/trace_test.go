@@ -98,3 +98,26 @@ func TestCheckSaysWhatBlocksATenantAndLeavesNoTrace(t *testing.T) {
 		require.NoError(t, s.Close(ctx))
 	})
 }
+
+func TestPermitThatEndsAfterItsTimeoutIsNotLastAgain(t *testing.T) {
+	for late, end := range map[string]func(*scheduler.Permit){
+		"finished":  func(p *scheduler.Permit) { _ = p.Done(nil) },
+		"cancelled": (*scheduler.Permit).Cancel,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var seen []string
+			s, err := scheduler.New(scheduler.Config{OnEvent: func(_ context.Context, e scheduler.Event) {
+				if e.CallID != 0 {
+					seen = append(seen, fmt.Sprint(e.Kind, " ", e.Last))
+				}
+			}})
+			require.NoError(t, err)
+			p, err := s.Acquire(t.Context(), scheduler.Call{Tenant: "a", Model: "m"})
+			require.NoError(t, err)
+			time.Sleep(time.Hour)
+			end(p)
+			require.NoError(t, s.Close(t.Context()))
+			assert.Equal(t, []string{"started false", "timed_out true", late + " false"}, seen)
+		})
+	}
+}

@@ -226,6 +226,47 @@ func TestEveryEndOfACallEndsItsSpanAndNamesWhy(t *testing.T) {
 	})
 }
 
+func TestCancelAfterATimeoutAddsNoWait(t *testing.T) {
+	inRig(t, scheduler.Config{MaxInFlight: 1}, func(t *testing.T, r *rig) {
+		blocker, err := r.Acquire(t.Context(), call)
+		require.NoError(t, err)
+		time.AfterFunc(time.Second, blocker.Cancel)
+		late, err := r.Acquire(t.Context(), call)
+		require.NoError(t, err)
+		time.Sleep(time.Hour)
+		late.Cancel()
+		assert.Len(t, r.named("llmsched.wait"), 1)
+	})
+}
+
+func TestStalledAttemptEndsItsSpanHoweverTheCallEnds(t *testing.T) {
+	for name, then := range map[string]func(context.Context, *scheduler.Permit) error{
+		"answered":  succeed,
+		"cancelled": func(_ context.Context, p *scheduler.Permit) error { p.Cancel(); return nil },
+		"timed out": func(context.Context, *scheduler.Permit) error { time.Sleep(time.Hour); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			routes := map[string]scheduler.Route{"east": {StallTimeout: time.Second}}
+			inRig(t, scheduler.Config{Routes: routes}, func(t *testing.T, r *rig) {
+				moving := call
+				moving.Route, moving.Fallbacks = "east", []scheduler.Target{{Route: "west"}}
+				require.NoError(t, r.Do(t.Context(), moving, func(ctx context.Context, p *scheduler.Permit) error {
+					if p.Attempt() > 1 {
+						return then(ctx, p)
+					}
+					<-ctx.Done()
+					return ctx.Err()
+				}))
+				attempts := r.named("llmsched.attempt")
+				require.Len(t, attempts, 2)
+				assert.Equal(t, time.Second, lengthOf(attempts[0]))
+				assert.Equal(t, "timeout", attributesOf(attempts[0])["error.type"])
+				assert.NotEmpty(t, r.named("llmsched.settlement"))
+			})
+		})
+	}
+}
+
 func post(ctx context.Context, via http.RoundTripper, prompt string) error {
 	body := fmt.Sprintf(`{"model":"m","messages":[{"role":"user","content":%q}]}`, prompt)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://provider.example/v1/chat/completions", strings.NewReader(body))
