@@ -20,6 +20,7 @@ const (
 	// watchBatch bounds the tenants that are looked at in a tick, and so the load on a store.
 	watchBatch = 500
 	checkers   = 64
+	lookTime   = time.Second
 
 	// A watched tenant is passed over for a lease, so that it does not depend on this
 	// process staying alive.
@@ -99,16 +100,39 @@ func (w *watcher) remove(b *blocked) {
 	}
 }
 
-// next returns up to n jobs, and sends them to the back.
-func (w *watcher) next(n int) []*blocked {
+// first returns up to n jobs.
+func (w *watcher) first(n int) (batch []*blocked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	batch := make([]*blocked, min(n, w.order.Len()))
-	for i := range batch {
-		batch[i] = w.order.Front().Value.(*blocked)
-		w.order.MoveToBack(w.order.Front())
+	for place := w.order.Front(); place != nil && len(batch) < n; place = place.Next() {
+		batch = append(batch, place.Value.(*blocked))
 	}
 	return batch
+}
+
+func (w *watcher) sendBack(b *blocked) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if place := w.places[b.lane]; place != nil && place.Value == b {
+		w.order.MoveToBack(place)
+	}
+}
+
+// look asks about the first jobs. Each that is asked about has the whole of lookTime, and
+// the rest stay first, or a slow store would cut off the same ones every time.
+func (w *watcher) look(ctx context.Context, isFree func(context.Context, *blocked) bool) (batch []*blocked, free []bool) {
+	batch = w.first(watchBatch)
+	free = make([]bool, len(batch))
+	start := time.Now()
+	inParallel(len(batch), func(i int) {
+		if time.Since(start) < lookTime {
+			ctx, cancel := context.WithTimeout(ctx, lookTime)
+			defer cancel()
+			w.sendBack(batch[i])
+			free[i] = isFree(ctx, batch[i])
+		}
+	})
+	return batch, free
 }
 
 // startWatching returns what stops it.
@@ -139,7 +163,7 @@ func (q *Queue) watch(ctx context.Context) {
 	q.watcher.looking.Lock()
 	defer q.watcher.looking.Unlock()
 	var notices []notice
-	for _, b := range q.watcher.next(math.MaxInt) {
+	for _, b := range q.watcher.first(math.MaxInt) {
 		q.watcher.remove(b)
 		notices = append(notices, notice{b, handover})
 	}
@@ -152,11 +176,7 @@ func (q *Queue) watch(ctx context.Context) {
 func (q *Queue) lookAgain(ctx context.Context) error {
 	q.watcher.looking.Lock()
 	defer q.watcher.looking.Unlock()
-	batch := q.watcher.next(watchBatch)
-	free := make([]bool, len(batch))
-	checkCtx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	inParallel(len(batch), func(i int) { free[i] = batch[i].isFree(checkCtx, q.config.Scheduler) })
+	batch, free := q.watcher.look(ctx, func(ctx context.Context, b *blocked) bool { return b.isFree(ctx, q.config.Scheduler) })
 
 	var notices []notice
 	for i, b := range batch {
