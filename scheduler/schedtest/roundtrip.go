@@ -30,10 +30,17 @@ func (p *Provider) RoundTrip(req *http.Request) (*http.Response, error) {
 	context.AfterFunc(ctx, func() { out.CloseWithError(context.Cause(ctx)) })
 	go func() {
 		defer hangUp()
-		w.finish(ctx, p.serve(w, in))
+		broken := true // stands if Config.Reply ends this goroutine, as t.FailNow does
+		defer func() { w.finish(ctx, broken) }()
+		broken = p.serve(w, in)
 	}()
 
-	if <-w.ready; w.resp == nil {
+	select {
+	case <-w.ready:
+	case <-req.Context().Done(): // Config.Reply may be blocked
+		return nil, context.Cause(req.Context())
+	}
+	if w.resp == nil {
 		return nil, w.err
 	}
 	w.resp.Request, w.resp.Body = req, replyBody{body, hangUp}

@@ -33,7 +33,8 @@ type Config struct {
 	// Latency passes before the first token, and PerToken for each token of output.
 	Latency, PerToken time.Duration
 	// Reply returns the answer to the text of a request's messages, and may be called
-	// concurrently. Nil answers with 16 tokens of filler, or fewer if the request says so.
+	// concurrently, also for a request that is then refused. Nil answers with 16 tokens of
+	// filler, or fewer if the request says so.
 	// Four bytes of text count as a token.
 	Reply func(prompt string) string
 	// Now is the quota's clock, such as a mock's Now. Nil means time.Now.

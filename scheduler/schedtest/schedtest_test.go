@@ -2,9 +2,11 @@ package schedtest_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -106,6 +108,51 @@ func TestStreamTakesItsTimeAndEndsWhenItIsClosed(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, resp.Body.Close()) // or the bubble would not end
 	})
+}
+
+func TestReplyThatFailsItsTestOrBlocksHangsNoRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		exits := schedtest.New(schedtest.Config{Reply: func(string) string {
+			runtime.Goexit() // as t.FailNow does
+			return ""
+		}})
+		_, _, err := ask(t.Context(), exits, openAI, false)
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+
+		gate := make(chan string)
+		defer close(gate)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, _, err = ask(ctx, schedtest.New(schedtest.Config{Reply: func(string) string { return <-gate }}), openAI, false)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	})
+}
+
+func TestPromptThatSpeaksOfFaultsIsAnswered(t *testing.T) {
+	for _, prompt := range []string{"Explain [fault tolerance].", "kernel: [fault 14"} {
+		resp, err := send(t.Context(), schedtest.New(schedtest.Config{}), openAI, prompt, false)
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		assert.Equal(t, http.StatusOK, resp.StatusCode, prompt)
+	}
+}
+
+func TestEachInputGetsAnEmbedding(t *testing.T) {
+	for input, want := range map[string][]int{`"a"`: {0}, `["a","b","c"]`: {0, 1, 2}, `[7,8,9]`: {0}, `[[7,8],[9]]`: {0, 1}} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://provider.example/v1/embeddings",
+			strings.NewReader(`{"model":"m","input":`+input+`}`))
+		require.NoError(t, err)
+		resp, err := schedtest.New(schedtest.Config{}).RoundTrip(req)
+		require.NoError(t, err)
+		var reply struct{ Data []struct{ Index int } }
+		require.NoError(t, json.NewDecoder(resp.Body).Decode(&reply))
+		require.NoError(t, resp.Body.Close())
+		var indexes []int
+		for _, embedding := range reply.Data {
+			indexes = append(indexes, embedding.Index)
+		}
+		assert.Equal(t, want, indexes, input)
+	}
 }
 
 func TestNegativeSettingIsNamed(t *testing.T) {

@@ -120,7 +120,11 @@ func (chat) broken(*call) string {
 type embeddings struct{ chat }
 
 func (embeddings) whole(c *call) object {
-	reply := object{"object": "list", "model": c.model, "data": list{object{"object": "embedding", "index": 0, "embedding": list{0.6, 0.0, -0.8}}}}
+	data := make(list, c.inputs)
+	for i := range data {
+		data[i] = object{"object": "embedding", "index": i, "embedding": list{0.6, 0.0, -0.8}}
+	}
+	reply := object{"object": "list", "model": c.model, "data": data}
 	return c.withUsage(reply, "usage", object{"prompt_tokens": c.usage.Input, "total_tokens": c.usage.Input})
 }
 

@@ -35,6 +35,7 @@ type call struct {
 	stream      bool
 	streamUsage bool // a chat stream was asked to state its usage
 	jsonArray   bool // a Gemini stream without alt=sse
+	inputs      int  // to embed
 	maxOutput   int64
 	usage       Usage
 	reply       *string // nil for filler
@@ -148,12 +149,22 @@ func (c *call) read(b *body, reply func(prompt string) string) {
 		}
 	}
 	if c.api == Embeddings {
-		u = Usage{Input: u.prompt()}
+		u, c.inputs = Usage{Input: u.prompt()}, countInputs(b.Input)
 	}
 	if c.api == Gemini || c.api == Vertex {
 		u.Input, u.CacheWrite = u.Input+u.CacheWrite, 0
 	}
 	c.usage = u
+}
+
+// countInputs takes a list of numbers for the tokens of one input.
+func countInputs(input any) int {
+	if items, _ := input.(list); len(items) > 0 {
+		if _, token := items[0].(float64); !token {
+			return len(items)
+		}
+	}
+	return 1
 }
 
 func tokensIn(text string) int64 { return int64((len(text) + len(word) - 1) / len(word)) }

@@ -3,6 +3,7 @@ package fakeprovider
 import (
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 )
 
@@ -29,6 +30,8 @@ const (
 	Drop        Fault = "drop"         // the connection breaks
 	NoUsage     Fault = "no_usage"     // a whole reply that does not state its usage
 )
+
+var faults = []Fault{RateLimited, TooLarge, Billing, Outage, Reset, BadRequest, Unauthorized, NotFound, StreamError, Hang, Drop, NoUsage}
 
 func (f Fault) refuses() bool {
 	return f != None && f != StreamError && f != Hang && f != Drop && f != NoUsage
@@ -101,5 +104,8 @@ func chosenUsage(text string) (Usage, bool) {
 func chosenFault(text string) Fault {
 	_, rest, _ := strings.Cut(text, faultMark)
 	name, _, _ := strings.Cut(rest, "]")
+	if !slices.Contains(faults, Fault(name)) {
+		return None // the prompt's own words
+	}
 	return Fault(name)
 }
