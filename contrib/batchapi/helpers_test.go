@@ -105,6 +105,7 @@ type setup struct {
 	fake   fakebatch.Config
 	plans  map[string]scheduler.Plan
 	prices spendcap.Prices
+	routes map[string]scheduler.Route
 	url    string // in place of the fake's
 	config func(*batchapi.Config)
 }
@@ -127,6 +128,7 @@ func newWorld(t testing.TB, s setup) *world {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	config := schedulerConfig(w.clock, store, s.plans)
+	config.Routes = s.routes
 	if s.prices != nil {
 		config.Prices = s.prices
 	}

@@ -125,6 +125,12 @@ func (b *batch) reservePage(ctx context.Context, lines []line, parked map[string
 // hold returns the zero outcome if the cost is held, and one with only a Reason if the line is to wait.
 func (b *batch) hold(ctx context.Context, l *line) (outcome, error) {
 	r, _, err := b.reservation(l)
+	if err == nil && b.isCapped(r.Call.Budgets) {
+		// The cap may be newer than the request.
+		if noLimit := checkLimit(b.Endpoint, l.Body); noLimit != nil {
+			err = &scheduler.Refusal{Tenant: l.Tenant, Reason: scheduler.ReasonUnpriced, Cause: badField("Request.Body %w", noLimit)}
+		}
+	}
 	if err == nil {
 		err = b.cfg.Scheduler.Reserve(ctx, r)
 	}

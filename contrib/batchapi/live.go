@@ -89,6 +89,7 @@ func (l *liveCall) run(ctx context.Context) (again time.Duration, err error) {
 	}
 	call.Tenant, call.User, call.Tags = l.Tenant, l.User, l.Tags
 	call.Priority, call.MaxWait = scheduler.Batch, min(left, liveWait)
+	call.Stateful = true // there is one client, so it cannot go to another member of a pool
 	err = l.cfg.Scheduler.Do(ctx, call, l.attempt)
 
 	no, isRefusal := errors.AsType[*scheduler.Refusal](err)

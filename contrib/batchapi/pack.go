@@ -16,6 +16,7 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // A provider gives no result until the whole batch ends, so tenants are batched with
@@ -125,6 +126,9 @@ func (p *planner) pack(ctx context.Context) error {
 	lanes := map[lane]contenders{}
 	for _, b := range backlogs {
 		plan, planErr := p.cfg.Scheduler.Plan(ctx, b.Tenant)
+		if planErr == nil {
+			planErr = checkBudgets(b.Tenant, plan.Budgets)
+		}
 		if planErr != nil {
 			_, parkErr := p.exec(ctx, park, p.parkArgs(b.Tenant, scheduler.ReasonNoPlan)...)
 			err = errors.Join(err, planErr, parkErr)
@@ -143,6 +147,20 @@ func (p *planner) pack(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// checkBudgets fails for budgets that pass Plan.Validate but that no store takes. In a batch
+// they would hold up every other tenant's requests.
+func checkBudgets(tenant string, budgets []spendcap.Budget) error {
+	if len(budgets) > spendcap.MaxBudgets {
+		return fmt.Errorf("tenant %q: Plan.Budgets has %d budgets; the limit is %d", tenant, len(budgets), spendcap.MaxBudgets)
+	}
+	for i, b := range budgets {
+		if !storable(b.Shared) {
+			return fmt.Errorf("tenant %q: Plan.Budgets[%d].Shared is not UTF-8 without NUL", tenant, i)
+		}
+	}
+	return nil
 }
 
 // park takes parkArgs.

@@ -72,8 +72,12 @@ func (r *room) fits(units int64, bulk bool) bool {
 	return r.Open == 0 || r.Open+units <= limit
 }
 
-// learnedFor is how long a limit is believed. Then it is tested again, at the cost of a failed batch.
-const learnedFor = 24 * time.Hour
+// How long a limit is believed. Then it is tested again, at the cost of a failed batch. A guess
+// may come from a passing 429, and if it lasted, a night's work would run live.
+const (
+	statedFor  = 24 * time.Hour
+	guessedFor = time.Hour
+)
 
 // noteFull learns from a batch that the provider had no room for. The limit that it states
 // serves if that explains the failure. Otherwise others use the queue too, and the limit is
@@ -81,11 +85,13 @@ const learnedFor = 24 * time.Hour
 func (b *batch) noteFull(w *pgx.Batch, stated int64) {
 	w.Queue(b.sql(`
 		INSERT INTO {schema}.quotas (quota, learned, stated, expires)
-		SELECT $1, CASE WHEN $3 > 0 AND $3 < open + $2 THEN $3 ELSE greatest(open + $2 / 2, 1) END, $3, $4
+		SELECT $1, CASE WHEN explained THEN $3 ELSE greatest(open + $2 / 2, 1) END, $3,
+			CASE WHEN explained THEN $4::timestamptz ELSE $6::timestamptz END
 		FROM (SELECT coalesce(sum(units), 0)::bigint AS open, $2::bigint, $3::bigint
-			FROM {schema}.batches WHERE quota = $1 AND state IN ('creating', 'running') AND id <> $5) others
+			FROM {schema}.batches WHERE quota = $1 AND state IN ('creating', 'running') AND id <> $5) others,
+			LATERAL (SELECT $3 > 0 AND $3 < open + $2 AS explained) e
 		ON CONFLICT (quota) DO UPDATE SET learned = excluded.learned, stated = excluded.stated, expires = excluded.expires`),
-		b.Quota, b.Units, stated, b.now().Add(learnedFor), b.ID)
+		b.Quota, b.Units, stated, b.now().Add(statedFor), b.ID, b.now().Add(guessedFor))
 }
 
 // noteTaken raises a guessed limit by half of a batch that went through.

@@ -133,6 +133,10 @@ func TestRecordedBatches(t *testing.T) {
 			w := newWorld(t, setup{url: provider.URL, prices: list, plans: map[string]scheduler.Plan{"a": capped(spendcap.Dollar)}})
 			e, bodies := recordedRequests(t, recordings[i][0])
 			for j, body := range bodies {
+				if e == batchapi.OpenAIResponses {
+					// These were recorded with no output limit, which a capped tenant needs.
+					body = bytes.Replace(body, []byte("{"), []byte(`{"max_output_tokens":1000,`), 1)
+				}
 				w.add(batchapi.Request{Tenant: "a", ID: fmt.Sprint(j), Endpoint: e, Body: body, Deadline: w.clock.Now().Add(day)})
 			}
 			w.start()

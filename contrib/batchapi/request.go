@@ -9,6 +9,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -43,7 +45,8 @@ type Request struct {
 	// Tenant pays for it, and ID is your name for it. Each is 1 to 512 bytes of UTF-8 without NUL.
 	Tenant, ID string
 	Endpoint   Endpoint
-	// Body is the JSON that you would post to the endpoint.
+	// Body is the JSON that you would post to the endpoint. If the tenant has a cap, it must
+	// state an output limit.
 	Body []byte
 	// Deadline is when you need the outcome. It is required.
 	Deadline time.Time
@@ -101,6 +104,12 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 	}
 	if err != nil {
 		return invalid(badField("Body: %w", err))
+	}
+	if noLimit := checkLimit(r.Endpoint, body); noLimit != nil {
+		// If the plan cannot be had now, hold makes the same check.
+		if plan, err := c.cfg.Scheduler.Plan(ctx, r.Tenant); err == nil && c.isCapped(plan.Budgets) {
+			return invalid(badField("Body %w", noLimit))
+		}
 	}
 	lane, units := laneOf(r.Endpoint, call.Model), call.Input
 	if r.Endpoint == AnthropicMessages {
@@ -224,6 +233,33 @@ func readBody(endpoint Endpoint, body []byte) (line []byte, inputs int, _ error)
 	var compact bytes.Buffer
 	err = json.Compact(&compact, body)
 	return compact.Bytes(), inputs, err
+}
+
+// limitFields bound a reply. Embeddings have no output, and Anthropic runs nothing without its limit.
+var limitFields = map[Endpoint][]string{
+	OpenAIChat:      {"max_completion_tokens", "max_tokens"},
+	OpenAIResponses: {"max_output_tokens"},
+}
+
+// checkLimit fails for a body whose cost has no bound. A whole batch is in flight at once,
+// so replies longer than was held for them could take a tenant far past its cap.
+func checkLimit(endpoint Endpoint, body []byte) error {
+	names := limitFields[endpoint]
+	if names == nil {
+		return nil
+	}
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(body, &fields) // readBody has passed it
+	for _, name := range names {
+		if limit, err := strconv.ParseFloat(string(fields[name]), 64); err == nil && limit >= 1 {
+			return nil
+		}
+	}
+	return fmt.Errorf("needs a positive %q, since the tenant has a cap", names[0])
+}
+
+func (c *Client) isCapped(budgets []spendcap.Budget) bool {
+	return !c.cfg.Scheduler.Shadow() && slices.ContainsFunc(budgets, func(b spendcap.Budget) bool { return !b.AlertOnly })
 }
 
 // quote returns what a body reserves at the live price, and the function that reads its reply.
