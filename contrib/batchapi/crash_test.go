@@ -58,7 +58,10 @@ func must[T any](value T, err error) T {
 }
 
 func (r *replica) ask(path, body string) []byte {
-	resp := must(http.Post(r.parent+path, "text/plain", strings.NewReader(body)))
+	resp, err := http.Post(r.parent+path, "text/plain", strings.NewReader(body))
+	if err != nil {
+		log.Fatal(err)
+	}
 	defer resp.Body.Close()
 	return must(io.ReadAll(resp.Body))
 }

@@ -105,13 +105,13 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 
 func TestWorkStoredByVersion1IsFinished(t *testing.T) {
 	w := newWorld(t, setup{config: func(c *batchapi.Config) {
-		script := "CREATE SCHEMA {schema};"
+		script := []byte("CREATE SCHEMA {schema};")
 		for _, name := range []string{"migrations/001.sql", "testdata/v1.sql"} {
 			text, err := os.ReadFile(name)
 			require.NoError(t, err)
-			script += string(text)
+			script = append(script, text...)
 		}
-		_, err := c.Pool.Exec(t.Context(), strings.ReplaceAll(script, "{schema}", "llmsched_batch"))
+		_, err := c.Pool.Exec(t.Context(), strings.ReplaceAll(string(script), "{schema}", "llmsched_batch"))
 		require.NoError(t, err)
 	}})
 	w.start()

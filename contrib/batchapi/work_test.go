@@ -70,7 +70,7 @@ func TestOneBadLineFailsAlone(t *testing.T) {
 		results, books := w.finish(step)
 		assert.Empty(t, books.Live)
 		for label, r := range results {
-			if !strings.Contains("bad invalid poison", r.ID[:len(r.ID)-2]) {
+			if !slices.Contains([]string{"bad", "invalid", "poison"}, r.ID[:len(r.ID)-2]) {
 				assert.NoError(t, r.Err, label)
 				continue
 			}
@@ -162,7 +162,8 @@ func TestAPausedTenantWaits(t *testing.T) {
 func tenantsIn(batch []string) map[string]int {
 	count := map[string]int{}
 	for _, label := range batch {
-		count[label[:strings.Index(label, "/")]]++
+		tenant, _, _ := strings.Cut(label, "/")
+		count[tenant]++
 	}
 	return count
 }
