@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,8 +106,11 @@ func TestPermitThatEndsAfterItsTimeoutIsNotLastAgain(t *testing.T) {
 		"cancelled": (*scheduler.Permit).Cancel,
 	} {
 		synctest.Test(t, func(t *testing.T) {
+			var mu sync.Mutex
 			var seen []string
 			s, err := scheduler.New(scheduler.Config{OnEvent: func(_ context.Context, e scheduler.Event) {
+				mu.Lock()
+				defer mu.Unlock()
 				if e.CallID != 0 {
 					seen = append(seen, fmt.Sprint(e.Kind, " ", e.Last))
 				}

@@ -30,7 +30,7 @@ func TestAnswerSurvivesAnOutage(t *testing.T) {
 
 		provider := schedtest.New(schedtest.Config{
 			RequestsPerMinute: 60,
-			Reply:             func(prompt string) string { return "The Loire." },
+			Reply:             func(string) string { return "The Loire." },
 		})
 		provider.Script(schedtest.Outage)
 		client := openai.NewClient(option.WithAPIKey("any"), option.WithHTTPClient(transport.New(s, provider).Client()))
