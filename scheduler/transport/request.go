@@ -43,7 +43,9 @@ func (x *exchange) readRequest() error {
 	if x.req.GetBody == nil {
 		room = min(room, maxClaimedLength)
 	}
-	buf.Grow(int(room) + bytes.MinRead)
+	if need := int(room) + bytes.MinRead; buf.Cap() < need {
+		*buf = *bytes.NewBuffer(make([]byte, 0, need)) // under the race detector, Grow allocates twice
+	}
 	err := x.readBody(buf, limit+1)
 	body := buf.Bytes()
 	switch size := int64(len(body)); {
