@@ -30,7 +30,7 @@ type watcher Permit
 // watch starts the clock of a permit that has yet to be shared.
 func (p *Permit) watch(a *attempt, now timeline.Instant) {
 	timeout := p.s.stallTimeout(p.route)
-	if p.awaited = timeout > 0 || a.seat.AwaitsOutput(); timeout > 0 {
+	if p.awaited = timeout > 0 || a.seat.IsProbe(); timeout > 0 {
 		p.stall = &stallClock{timeout: timeout, due: now.Add(timeout)}
 		p.s.timer.Set(&p.stall.alarm, p.stall.due, (*watcher)(p))
 	}

@@ -169,7 +169,7 @@ func (m *member) judge(seat *Seat, end *Ending, now timeline.Instant) failure.Bl
 		m.evidence.runs, m.evidence.succeededAt = nil, now
 		m.endLone()
 	case failure.Provider, failure.Account:
-		if !end.Repeating || seat.isProbe() {
+		if !end.Repeating || seat.IsProbe() {
 			m.convict(seat, end, now)
 		}
 	case failure.Unclear:

@@ -81,11 +81,9 @@ func (s *Seat) Route() *Route {
 // Model returns the model that the seat's pool gives its member, or "".
 func (s *Seat) Model() string { return s.model }
 
-func (s *Seat) isProbe() bool { return s.probe || s.breaker.Probe() }
-
-// AwaitsOutput reports whether other calls are waiting for the Output of a seat that
-// has yet to be shared.
-func (s *Seat) AwaitsOutput() bool { return s.isProbe() }
+// IsProbe reports whether other calls are waiting for the seat's Output. Only a seat
+// that has yet to be shared may be asked without its lock.
+func (s *Seat) IsProbe() bool { return s.probe || s.breaker.Probe() }
 
 // Paused reports whether the provider has asked the call to wait.
 func (s *Seat) Paused(now timeline.Instant) bool {
@@ -165,7 +163,7 @@ func (s *Seat) Output(now timeline.Instant) News {
 func (s *Seat) outputLocked(now timeline.Instant) {
 	s.output = true
 	s.member.evidence.serves(now)
-	if s.member.hear(s, true, now); s.isProbe() {
+	if s.member.hear(s, true, now); s.IsProbe() {
 		s.member.vouch(s)
 		s.member.endProbe(s, now)
 		s.breaker = breaker.Hold{}
