@@ -15,6 +15,12 @@ import (
 	"github.com/llmsched/llmsched/throttle"
 )
 
+// Values for Config.Reserve, Route.Reserve and Scheduler.SetReserve.
+const (
+	DefaultReserve = throttle.DefaultReserve
+	NoReserve      = throttle.NoReserve
+)
+
 // Config configures a Scheduler. The zero value works: tenants are equal and
 // uncapped, and each model's quota is learned from the provider's replies.
 type Config struct {
@@ -57,7 +63,7 @@ type Config struct {
 	// IgnoreLatency turns that learning off on every route.
 	IgnoreLatency bool
 	// Reserve is the share of each route's quota and slots that batch calls
-	// leave for interactive ones. Zero means 0.2 and a negative value none.
+	// leave for interactive ones. Zero means DefaultReserve; for none, use NoReserve.
 	Reserve float64
 	// Routes configures routes by name. A model that no route lists has a route
 	// of its own, named after it. Routes need not be listed to be used.

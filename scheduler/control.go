@@ -121,7 +121,8 @@ func (s *Scheduler) setRoute(name string, config Route) error {
 // Configured reports whether Config.Routes or SetRoute has named this route or model.
 func (s *Scheduler) Configured(name string) bool { return s.routes.Configured(name) }
 
-// SetReserve changes Config.Reserve, at once.
+// SetReserve changes Config.Reserve, at once. As there, 0 means DefaultReserve: pass
+// NoReserve to let batch calls use everything.
 func (s *Scheduler) SetReserve(reserve float64) error {
 	now := s.timer.CatchUp()
 	if err := s.routes.SetReserve(reserve); err != nil {

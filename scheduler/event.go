@@ -34,7 +34,7 @@ const (
 	EventStoreFailed                          // Err
 	EventTenantPaused                         // by PauseTenant
 	EventTenantResumed                        // by ResumeTenant
-	EventUsageDoubted                         // a count was not believed, so an estimate is charged: Err
+	EventUsageRejected                        // a count was not believed, so an estimate is charged: Err
 	EventHeldBack                             // one tenant's breaker on one route, where others are succeeding: Breaker
 	EventTurnCostFailed                       // Config.TurnCost gave no answer, so the turn costs its tokens: Err
 )
@@ -44,7 +44,7 @@ func (k EventKind) String() string {
 	return nameOf([]string{
 		"none", "queued", "delayed", "started", "finished", "timed_out", "cancelled", "refused", "retrying", "rerouted",
 		"route_paused", "tenant_breaker", "provider_breaker", "budget_alert", "plan_failed", "store_failed",
-		"tenant_paused", "tenant_resumed", "usage_doubted", "held_back", "turn_cost_failed",
+		"tenant_paused", "tenant_resumed", "usage_rejected", "held_back", "turn_cost_failed",
 	}, k)
 }
 

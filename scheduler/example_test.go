@@ -173,7 +173,7 @@ func ExampleConfig_plan() {
 	for _, tenant := range []string{"acme", "trial"} {
 		call := scheduler.Call{Tenant: tenant, Model: "large", Input: 1_000_000}
 		err := s.Do(ctx, call, func(context.Context, *scheduler.Permit) error { return nil })
-		fmt.Println(tenant, "is over its cap:", errors.Is(err, scheduler.ErrQuotaExceeded))
+		fmt.Println(tenant, "is over its cap:", errors.Is(err, scheduler.ErrBudgetExceeded))
 	}
 	// Output:
 	// acme is over its cap: false

@@ -16,7 +16,7 @@ var routeReasons = [...]Reason{
 }
 
 var tenantReasons = [...]Reason{
-	tenant.RateLimited: ReasonRateLimited, tenant.Budget: ReasonBudget, tenant.Breaker: ReasonTenantBreaker,
+	tenant.RateLimited: ReasonTenantLimit, tenant.Budget: ReasonBudget, tenant.Breaker: ReasonTenantBreaker,
 	tenant.Paused: ReasonTenantPaused, tenant.QueueFull: ReasonQueueFull, tenant.TooLarge: ReasonTooLarge,
 	tenant.Unpriced: ReasonUnpriced, tenant.NoPlan: ReasonNoPlan, tenant.Store: ReasonStore,
 	tenant.Capacity: ReasonCapacity, tenant.Closed: ReasonClosed,

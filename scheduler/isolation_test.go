@@ -151,7 +151,7 @@ func TestJobsWaitOutAnEmptyAccountWhoseFallbackIsEmptyToo(t *testing.T) {
 
 func TestFullRouteIsSharedEquallyWhateverItsTenantsRunElsewhere(t *testing.T) {
 	const workers, counted = 20, 2000
-	inBubble(t, scheduler.Config{MaxInFlight: 12, Reserve: -1}, func(t *testing.T, r *rig) {
+	inBubble(t, scheduler.Config{MaxInFlight: 12, Reserve: scheduler.NoReserve}, func(t *testing.T, r *rig) {
 		q, spare := r.newJobs(), batch("spreader")
 		spare.Model = "spare"
 		q.add(counted, batch("plain"))

@@ -323,7 +323,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 		err = p.noteError(errors.Join(total.Err, err))
 	}
 	if total.Doubt != nil {
-		a.emit(hooks, Event{Kind: EventUsageDoubted, Err: total.Doubt})
+		a.emit(hooks, Event{Kind: EventUsageRejected, Err: total.Doubt})
 	}
 	a.emitFinished(hooks, &result, cost, was.http, &v, next.job == nil && was.state == permitOpen)
 	a.conclude(was, next.job == nil, now)

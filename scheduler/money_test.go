@@ -30,7 +30,7 @@ func TestParallelCallsCannotPassACap(t *testing.T) {
 				return nil
 			})
 			if err != nil {
-				assert.ErrorIs(t, err, scheduler.ErrQuotaExceeded)
+				assert.ErrorIs(t, err, scheduler.ErrBudgetExceeded)
 			}
 		})
 	}
@@ -47,7 +47,7 @@ func TestCapAlertsOnceThenBlocksUntilMidnight(t *testing.T) {
 	}
 	require.Len(t, r.heard(scheduler.EventBudgetAlert), 1)
 
-	refusal := r.refused(call("a"), scheduler.ErrQuotaExceeded)
+	refusal := r.refused(call("a"), scheduler.ErrBudgetExceeded)
 	assert.Equal(t, "a", refusal.Tenant)
 	assert.Equal(t, 12*time.Hour, refusal.RetryAfter)
 	assert.EqualError(t, &refusal, `scheduler: tenant "a": quota exceeded; retry after 12h0m0s `+
@@ -55,7 +55,7 @@ func TestCapAlertsOnceThenBlocksUntilMidnight(t *testing.T) {
 	var details *spendcap.Refusal
 	require.ErrorAs(t, &refusal, &details)
 	assert.Equal(t, 2*spendcap.Dollar, details.Spent)
-	r.refused(batch("a"), scheduler.ErrQuotaExceeded)
+	r.refused(batch("a"), scheduler.ErrBudgetExceeded)
 
 	r.mock.Add(12 * time.Hour)
 	r.complete(call("a"))
@@ -154,7 +154,7 @@ func TestRefusalByALaterStepUndoesTheEarlierOnes(t *testing.T) {
 	limits := admission.Limits{RequestsPerMinute: 2, InFlight: 1}
 	r.setPlan("a", scheduler.Plan{Limits: limits, Budgets: []spendcap.Budget{{Cap: 0}}})
 	for range 5 {
-		r.refused(call("a"), scheduler.ErrQuotaExceeded)
+		r.refused(call("a"), scheduler.ErrBudgetExceeded)
 	}
 	r.setPlan("a", scheduler.Plan{Limits: limits, Budgets: []spendcap.Budget{{Cap: spendcap.Dollar}}})
 	r.pause(5)
@@ -167,7 +167,7 @@ func TestRefusalByALaterStepUndoesTheEarlierOnes(t *testing.T) {
 	spare.Model = "spare"
 	r.complete(spare)
 	r.complete(spare)
-	assert.Equal(t, 30*time.Second, r.refused(spare, scheduler.ErrRateLimited).RetryAfter)
+	assert.Equal(t, 30*time.Second, r.refused(spare, scheduler.ErrTenantLimit).RetryAfter)
 }
 
 func TestRealUsageCorrectsTheCeiling(t *testing.T) {
@@ -180,7 +180,7 @@ func TestRealUsageCorrectsTheCeiling(t *testing.T) {
 		if free {
 			r.complete(call("a"))
 		} else {
-			r.refused(call("a"), scheduler.ErrRateLimited)
+			r.refused(call("a"), scheduler.ErrTenantLimit)
 		}
 	}
 }
@@ -202,7 +202,7 @@ func TestTotalsByTagCountRefusalsWithoutRecords(t *testing.T) {
 	c := call("a")
 	c.Tags = map[string]string{"feature": "search"}
 	r.complete(c)
-	r.refused(c, scheduler.ErrQuotaExceeded)
+	r.refused(c, scheduler.ErrBudgetExceeded)
 
 	totals, err := r.Totals(t.Context(), spendcap.Query{Tenant: "a"})
 	require.NoError(t, err)

@@ -66,7 +66,7 @@ func TestFailedLoadNeverMeansUncapped(t *testing.T) {
 
 				start := time.Now()
 				r.complete(call("known"))
-				r.refused(call("known"), scheduler.ErrQuotaExceeded)
+				r.refused(call("known"), scheduler.ErrBudgetExceeded)
 				assert.Less(t, time.Since(start), 300*time.Millisecond)
 				r.refused(call("new"), scheduler.ErrNoPlan)
 				synctest.Wait()
@@ -111,7 +111,7 @@ func TestChangedPlanTakesEffectWithinItsTTL(t *testing.T) {
 		}
 
 		limit.Store(4)
-		r.refused(call("calling"), scheduler.ErrQuotaExceeded)
+		r.refused(call("calling"), scheduler.ErrBudgetExceeded)
 		pass(time.Minute)
 		assert.Len(t, q.run(4), 1)
 		r.complete(call("calling"))
@@ -119,7 +119,7 @@ func TestChangedPlanTakesEffectWithinItsTTL(t *testing.T) {
 		limit.Store(5)
 		r.ReloadAll()
 		r.complete(call("calling"))
-		r.refused(call("calling"), scheduler.ErrQuotaExceeded)
+		r.refused(call("calling"), scheduler.ErrBudgetExceeded)
 	})
 }
 
@@ -179,7 +179,7 @@ func TestEditingOneTenantsPlanLeavesAnEqualOneAlone(t *testing.T) {
 	raised.Budgets[0].Cap, raised.Budgets[0].AlertAt[0] = spendcap.Dollar, 0.9
 	r.setPlan("a", raised)
 
-	r.refused(call("b"), scheduler.ErrQuotaExceeded)
+	r.refused(call("b"), scheduler.ErrBudgetExceeded)
 	other, err := r.Plan(t.Context(), "b")
 	require.NoError(t, err)
 	assert.Equal(t, tier(), other)

@@ -30,7 +30,7 @@ func poolOf(names ...string) scheduler.Route {
 
 // pooled puts model "m" on a pool whose members have this many slots each.
 func pooled(slots int, names ...string) scheduler.Config {
-	return scheduler.Config{MaxInFlight: slots, Reserve: -1, Routes: map[string]scheduler.Route{"m": poolOf(names...)}}
+	return scheduler.Config{MaxInFlight: slots, Reserve: scheduler.NoReserve, Routes: map[string]scheduler.Route{"m": poolOf(names...)}}
 }
 
 func on(route string, c scheduler.Call) scheduler.Call {
@@ -155,7 +155,7 @@ func TestMoneyIsHeldAtTheDearestMemberAndChargedAtTheChosen(t *testing.T) {
 		assert.Equal(t, 2*spendcap.Cent, r.spent("x"), "an estimate is the member's too")
 		assert.Zero(t, r.tenant("x").Budgets[0].Held)
 		r.complete(on("cheap", call("x")))
-		r.refused(call("x"), scheduler.ErrQuotaExceeded)
+		r.refused(call("x"), scheduler.ErrBudgetExceeded)
 	}
 }
 
@@ -229,7 +229,7 @@ func TestTenantBarredFromOneMemberLeavesItToOthers(t *testing.T) {
 }
 
 func TestWaitingCallsFollowARouteIntoAndOutOfAPool(t *testing.T) {
-	inBubble(t, scheduler.Config{MaxInFlight: 1, Reserve: -1}, func(t *testing.T, r *rig) {
+	inBubble(t, scheduler.Config{MaxInFlight: 1, Reserve: scheduler.NoReserve}, func(t *testing.T, r *rig) {
 		holder := r.acquire(on("a", call("x")))
 		named := r.begin(t.Context(), on("a", batch("x")))
 		old := r.acquire(call("x"))

@@ -66,7 +66,7 @@ func TestOneBlipIsRetriedWhileTheOtherMemberIsFull(t *testing.T) {
 }
 
 func TestFallbackPoolWithABoundCallWaitingHasRoom(t *testing.T) {
-	cfg := scheduler.Config{MaxInFlight: 1, Reserve: -1, Routes: map[string]scheduler.Route{"spare": poolOf("a", "b")}}
+	cfg := scheduler.Config{MaxInFlight: 1, Reserve: scheduler.NoReserve, Routes: map[string]scheduler.Route{"spare": poolOf("a", "b")}}
 	inBubble(t, cfg, func(t *testing.T, r *rig) {
 		r.acquire(call("y"))
 		r.acquire(on("a", call("y")))

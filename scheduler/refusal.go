@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Reason says why a call was refused, or what a waiting call is waiting for.
@@ -14,7 +16,7 @@ type Reason uint8
 
 // The reasons. The zero Reason is none.
 const (
-	ReasonRateLimited     Reason = iota + 1 // one of the tenant's own ceilings
+	ReasonTenantLimit     Reason = iota + 1 // a rate limit of the tenant's or the user's own
 	ReasonBudget                            // one of the tenant's budgets
 	ReasonTenantBreaker                     // the tenant's calls keep failing
 	ReasonTenantPaused                      // an operator paused the tenant's batch work
@@ -40,8 +42,8 @@ const (
 // A *Refusal matches the sentinel of its Reason with errors.Is. An expired
 // call's also matches the sentinel of what it was waiting for.
 var (
-	ErrRateLimited     = errors.New("tenant's rate limit reached")
-	ErrQuotaExceeded   = errors.New("quota exceeded")
+	ErrTenantLimit     = errors.New("tenant's rate limit reached")
+	ErrBudgetExceeded  = spendcap.ErrBudgetExceeded
 	ErrTenantBreaker   = errors.New("tenant's calls keep failing")
 	ErrTenantPaused    = errors.New("tenant is paused")
 	ErrQueueFull       = errors.New("tenant's queue is full")
@@ -73,8 +75,8 @@ type reasonInfo struct {
 
 var reasons = [...]reasonInfo{
 	{"none", errNoReason, http.StatusServiceUnavailable},
-	ReasonRateLimited:     {"rate_limited", ErrRateLimited, http.StatusTooManyRequests},
-	ReasonBudget:          {"budget", ErrQuotaExceeded, http.StatusTooManyRequests},
+	ReasonTenantLimit:     {"rate_limited", ErrTenantLimit, http.StatusTooManyRequests},
+	ReasonBudget:          {"budget", ErrBudgetExceeded, http.StatusTooManyRequests},
 	ReasonTenantBreaker:   {"tenant_breaker", ErrTenantBreaker, http.StatusTooManyRequests},
 	ReasonTenantPaused:    {"tenant_paused", ErrTenantPaused, http.StatusServiceUnavailable},
 	ReasonQueueFull:       {"queue_full", ErrQueueFull, http.StatusTooManyRequests},

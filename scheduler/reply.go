@@ -80,7 +80,7 @@ type budgetReply struct {
 // if it is a lifetime's, as credit is.
 func budgetIn(r *Refusal) *budgetReply {
 	no, ok := errors.AsType[*spendcap.Refusal](r)
-	if !ok || !errors.Is(no, spendcap.ErrQuotaExceeded) {
+	if !ok || !errors.Is(no, spendcap.ErrBudgetExceeded) {
 		return nil
 	}
 	b := no.Budget

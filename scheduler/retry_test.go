@@ -172,7 +172,7 @@ func TestRefusedRetryKeepsBothErrors(t *testing.T) {
 			return errOutage
 		})
 		assert.ErrorIs(t, err, errOutage)
-		requireRefusal(t, err, scheduler.ErrQuotaExceeded)
+		requireRefusal(t, err, scheduler.ErrBudgetExceeded)
 	})
 }
 

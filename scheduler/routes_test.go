@@ -120,7 +120,7 @@ func TestIdleTenantsAreForgottenButNotTheirSpend(t *testing.T) {
 			r.complete(call(tenant))
 		}
 		pass(time.Minute)
-		r.refused(call("a"), scheduler.ErrQuotaExceeded)
+		r.refused(call("a"), scheduler.ErrBudgetExceeded)
 
 		pass(72 * time.Hour)
 		assert.Zero(t, r.Snapshot().Tenants)

@@ -44,7 +44,7 @@ func TestSharesAreTheSameWithAStore(t *testing.T) {
 // first one's share of the tokens.
 func shareOfFirst(t *testing.T, pair [2]contender, scarceSlots bool, trip time.Duration) float64 {
 	const atOnce, backlog, counted = 100, 1200, 1000
-	cfg, workers := scheduler.Config{Reserve: -1, OnEvent: func(context.Context, scheduler.Event) {}}, atOnce
+	cfg, workers := scheduler.Config{Reserve: scheduler.NoReserve, OnEvent: func(context.Context, scheduler.Event) {}}, atOnce
 	if scarceSlots {
 		cfg.MaxInFlight, workers = atOnce, 2*atOnce
 	}

@@ -80,7 +80,7 @@ func TestCheckSaysWhatBlocksATenantAndLeavesNoTrace(t *testing.T) {
 		ctx, call := t.Context(), scheduler.Call{Tenant: "a", Model: "m", Input: 600_000, NoOutput: true}
 		require.NoError(t, s.Check(ctx, call))
 		require.NoError(t, s.Do(ctx, call, func(context.Context, *scheduler.Permit) error { return nil }))
-		require.ErrorIs(t, s.Check(ctx, call), scheduler.ErrQuotaExceeded)
+		require.ErrorIs(t, s.Check(ctx, call), scheduler.ErrBudgetExceeded)
 
 		call.Input = 1
 		require.NoError(t, s.PauseTenant("a"))

@@ -144,7 +144,7 @@ func TestBatchLeavesTheReservedSlotsAndNeverGoesFirst(t *testing.T) {
 }
 
 func TestQuickTenantGetsTheNextFreeSlot(t *testing.T) {
-	inBubble(t, scheduler.Config{MaxInFlight: 10, Reserve: -1}, func(t *testing.T, r *rig) {
+	inBubble(t, scheduler.Config{MaxInFlight: 10, Reserve: scheduler.NoReserve}, func(t *testing.T, r *rig) {
 		var held []*scheduler.Permit
 		for range 10 {
 			held = append(held, r.acquire(batch("slow")))
@@ -168,7 +168,7 @@ func TestBlockedTenantIsParkedAndBanksNoCredit(t *testing.T) {
 	assert.Equal(t, map[string]int{"limited": 2, "free": 98}, count(q.run(100)))
 
 	status := r.tenant("limited")
-	assert.Equal(t, scheduler.ReasonRateLimited, status.WaitingFor)
+	assert.Equal(t, scheduler.ReasonTenantLimit, status.WaitingFor)
 	assert.Equal(t, 30*time.Second, status.RetryAfter)
 	assert.Len(t, r.heard(scheduler.EventDelayed), 1)
 
@@ -196,7 +196,7 @@ func TestJobsOverTheCapWaitForTheReset(t *testing.T) {
 		q := r.newJobs()
 		q.add(2, batch("a"))
 		require.Len(t, q.run(2), 1)
-		requireRefusal(t, q.Enqueue(t.Context(), batch("a"), "a"), scheduler.ErrQuotaExceeded)
+		requireRefusal(t, q.Enqueue(t.Context(), batch("a"), "a"), scheduler.ErrBudgetExceeded)
 
 		start := time.Now()
 		_, p, err := q.Next(t.Context())

@@ -83,9 +83,9 @@ func TestUsersLimitHoldsBackNoColleague(t *testing.T) {
 		q.addAs(3, by("bob", call("a")))
 		q.addAs(20, call("a"))
 		assert.Equal(t, map[string]int{"bob": 3, "": 20}, count(q.run(300)))
-		assert.Equal(t, scheduler.ReasonRateLimited, r.tenant("a").WaitingFor)
+		assert.Equal(t, scheduler.ReasonTenantLimit, r.tenant("a").WaitingFor)
 
-		no := r.refused(by("ann", call("a")), scheduler.ErrRateLimited)
+		no := r.refused(by("ann", call("a")), scheduler.ErrTenantLimit)
 		assert.Contains(t, no.Error(), `user "ann"`)
 		r.complete(by("ann", call("b")))
 		for range 12 {
@@ -146,7 +146,7 @@ func TestRunsBudgetHoldsUnderRacingCallsAndStopsNoOtherWork(t *testing.T) {
 		for i := range 40 {
 			wg.Go(func() {
 				err := r.Do(t.Context(), within(5*dime, call([]string{"a", "b"}[i%2])), func(context.Context, *scheduler.Permit) error { return nil })
-				assert.True(t, err == nil || errors.Is(err, scheduler.ErrQuotaExceeded), err)
+				assert.True(t, err == nil || errors.Is(err, scheduler.ErrBudgetExceeded), err)
 			})
 		}
 		wg.Wait()
@@ -165,7 +165,7 @@ func TestRunsBudgetHoldsUnderRacingCallsAndStopsNoOtherWork(t *testing.T) {
 		pass(24 * time.Hour)
 		assert.Equal(t, []string{"daily"}, q.run(20))
 		require.Len(t, q.drops(), 2)
-		require.ErrorIs(t, q.drops()[0], scheduler.ErrQuotaExceeded)
+		require.ErrorIs(t, q.drops()[0], scheduler.ErrBudgetExceeded)
 
 		unpriced := within(dime, call("d"))
 		unpriced.Model = "unknown"
@@ -228,7 +228,7 @@ func TestInteractiveCallWaitsForItsRateLimitAheadOfBatchWork(t *testing.T) {
 
 		patient, began := call("a"), time.Now()
 		patient.WaitForLimit = true
-		r.refused(patient, scheduler.ErrRateLimited)
+		r.refused(patient, scheduler.ErrTenantLimit)
 		patient.MaxWait = 15 * time.Second
 		r.complete(patient)
 		assert.Equal(t, 10*time.Second, time.Since(began))
@@ -268,7 +268,7 @@ func TestBadUserOrBudgetNamesTheField(t *testing.T) {
 }
 
 func TestSlotTimeIsSharedEquallyByACostFunction(t *testing.T) {
-	cfg := scheduler.Config{MaxInFlight: 10, Reserve: -1, TurnCost: func(turn scheduler.Turn) int64 { return int64(turn.Duration) }}
+	cfg := scheduler.Config{MaxInFlight: 10, Reserve: scheduler.NoReserve, TurnCost: func(turn scheduler.Turn) int64 { return int64(turn.Duration) }}
 	for name, workers := range map[string]int{"slots are scarce": 20, "workers are scarce": 8} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, cfg, func(t *testing.T, r *rig) {
@@ -320,7 +320,7 @@ func TestRunawayLoopNeverGetsAFreshBudget(t *testing.T) {
 			r.complete(c)
 			for range 200 {
 				pass(40 * time.Minute)
-				r.refused(c, scheduler.ErrQuotaExceeded)
+				r.refused(c, scheduler.ErrBudgetExceeded)
 			}
 			assert.Len(t, r.records, 1)
 		})

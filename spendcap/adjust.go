@@ -10,8 +10,8 @@ import (
 	"github.com/llmsched/llmsched/internal/idle"
 )
 
-// ErrConflict matches the error for an Adjustment whose ID has been used with another amount.
-var ErrConflict = errors.New("the ID has been used with another amount")
+// ErrAdjustmentConflict matches the error for an Adjustment whose ID has been used with another amount.
+var ErrAdjustmentConflict = errors.New("the ID has been used with another amount")
 
 // Adjustment is an operator's charge or credit. It counts today, like a call.
 type Adjustment struct {
@@ -25,7 +25,7 @@ type Adjustment struct {
 	// Note gives the reason, for the record.
 	Note string
 	// ID, if set, makes a repeat count once for its tenant, for at least 60 days. A
-	// repeat with another Amount changes nothing, and its error matches ErrConflict.
+	// repeat with another Amount changes nothing, and its error matches ErrAdjustmentConflict.
 	ID string
 }
 
@@ -42,7 +42,7 @@ func (l *Ledger) Adjust(ctx context.Context, a Adjustment) error {
 		return fmt.Errorf("spendcap: Adjustment.%w", err)
 	}
 	if err = l.remote.checkBudgets(a.Budgets); err == nil && a.ID != "" {
-		err = l.remote.require(OnceAbility)
+		err = l.remote.require(FeatureOnce)
 	}
 	if err != nil {
 		return fmt.Errorf("spendcap: %w", err)
@@ -96,7 +96,7 @@ func conflict(tenant string, amount, earlier Money) error {
 	if earlier == 0 || earlier == amount {
 		return nil
 	}
-	return fmt.Errorf("spendcap: Adjustment.ID of tenant %q: %w: %v, not %v", tenant, ErrConflict, earlier, amount)
+	return fmt.Errorf("spendcap: Adjustment.ID of tenant %q: %w: %v, not %v", tenant, ErrAdjustmentConflict, earlier, amount)
 }
 
 // adjusted follows the Store's answer to an adjustment with an ID. One from the backlog

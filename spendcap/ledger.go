@@ -131,7 +131,7 @@ func (l *Ledger) publishOrCancel(ctx context.Context, n *news, hold Hold) {
 // that is about to be queued. A refusal puts off Budget.ForgetAfter, as Admit's does.
 func (l *Ledger) Check(ctx context.Context, in Call) error {
 	err := l.check(ctx, in)
-	if errors.Is(err, ErrQuotaExceeded) && slices.ContainsFunc(in.Budgets, func(b Budget) bool { return b.ForgetAfter > 0 }) {
+	if errors.Is(err, ErrBudgetExceeded) && slices.ContainsFunc(in.Budgets, func(b Budget) bool { return b.ForgetAfter > 0 }) {
 		// Reading keeps no account alive. Admit does, and refuses too unless a credit has just come.
 		if hold, refused := l.Admit(ctx, in); refused == nil {
 			_ = hold.Cancel(ctx) // a failure is queued and reported

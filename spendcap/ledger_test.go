@@ -157,7 +157,7 @@ func TestCheckIgnoresHoldsAndTakesNothing(t *testing.T) {
 		hold := r.admit(callOf("a", 10*dollar, budget))
 		r.NoError(r.Check(r.ctx, callOf("a", 10*dollar, budget)))
 		r.settle(hold, 9*dollar)
-		r.ErrorIs(r.Check(r.ctx, callOf("a", 2*dollar, budget)), spendcap.ErrQuotaExceeded)
+		r.ErrorIs(r.Check(r.ctx, callOf("a", 2*dollar, budget)), spendcap.ErrBudgetExceeded)
 		r.ErrorIs(r.Check(r.ctx, spendcap.Call{Tenant: "a", Model: "new", Budgets: []spendcap.Budget{budget}}), spendcap.ErrUnpriced)
 		r.NoError(r.Check(r.ctx, spendcap.Call{Tenant: "a", Model: "new"}))
 		r.stands("a", 9*dollar, 0)

@@ -94,7 +94,7 @@ func TestAdjustmentIsRememberedForSixtyDays(t *testing.T) {
 		l.Sweep()
 		require.NoError(t, l.Adjust(t.Context(), a))
 		a.Amount--
-		require.ErrorIs(t, l.Adjust(t.Context(), a), spendcap.ErrConflict)
+		require.ErrorIs(t, l.Adjust(t.Context(), a), spendcap.ErrAdjustmentConflict)
 		require.Zero(t, l.balance(spendcap.Budget{}).Spent)
 	})
 }
@@ -155,7 +155,7 @@ func TestRunThatCheckRefusesIsNotForgotten(t *testing.T) {
 			l.now.Add(40 * time.Minute)
 			l.Sweep()
 			require.NoError(t, l.spend(spendcap.Call{}))
-			require.ErrorIs(t, l.Check(t.Context(), c), spendcap.ErrQuotaExceeded)
+			require.ErrorIs(t, l.Check(t.Context(), c), spendcap.ErrBudgetExceeded)
 		}
 		require.Equal(t, spendcap.Balance{Budget: run, Spent: spendcap.Cent}, l.balance(run))
 	})

@@ -148,9 +148,9 @@ func (s *MemoryStore) reviewLocked(e *Entry) Reply {
 	return reply
 }
 
-// Can implements AbleStore.
-func (s *MemoryStore) Can(a Ability) bool {
-	return a == LifetimeAbility || a == OnceAbility || a == FilterAbility
+// Supports implements FeatureStore.
+func (s *MemoryStore) Supports(a Feature) bool {
+	return a == FeatureLifetime || a == FeatureOnce || a == FeatureFilters
 }
 
 // Reserve implements Store.

@@ -7,8 +7,8 @@ import (
 )
 
 var (
-	// ErrQuotaExceeded matches a Refusal by a budget.
-	ErrQuotaExceeded = errors.New("quota exceeded")
+	// ErrBudgetExceeded matches a Refusal by a budget. Package scheduler has the same value.
+	ErrBudgetExceeded = errors.New("quota exceeded")
 	// ErrUnpriced matches a Refusal of a capped tenant's call to a model with no price.
 	ErrUnpriced = errors.New("model has no price")
 	// ErrStore matches every error that comes of a Store failing.
@@ -22,13 +22,18 @@ var (
 	ErrNoRecords = errors.New("records are not kept")
 )
 
+// ErrQuotaExceeded is the same value as ErrBudgetExceeded.
+//
+// Deprecated: Use [ErrBudgetExceeded].
+var ErrQuotaExceeded = ErrBudgetExceeded
+
 // soon is the retry time when the obstacle may go at any moment.
 const soon = time.Second
 
-// Refusal is the Ledger's "no". It matches ErrQuotaExceeded, ErrUnpriced or ErrStore.
+// Refusal is the Ledger's "no". It matches ErrBudgetExceeded, ErrUnpriced or ErrStore.
 type Refusal struct {
 	Tenant, Model string
-	// Budget, Spent and Held are set with ErrQuotaExceeded. Of several budgets
+	// Budget, Spent and Held are set with ErrBudgetExceeded. Of several budgets
 	// that refuse, it is the one that takes longest to admit the call.
 	Budget      Budget
 	Spent, Held Money
@@ -53,13 +58,13 @@ func (r *Refusal) Error() string {
 		name = fmt.Sprintf("shared %s %q", name, r.Budget.Shared)
 	}
 	return fmt.Sprintf("spendcap: tenant %q: %v: %s of %v has %v spent and %v held, and the call needs %v",
-		r.Tenant, ErrQuotaExceeded, name, r.Budget.Cap, r.Spent, r.Held, r.Cost)
+		r.Tenant, ErrBudgetExceeded, name, r.Budget.Cap, r.Spent, r.Held, r.Cost)
 }
 
 // Unwrap returns the cause.
 func (r *Refusal) Unwrap() error {
 	if r.cause == nil {
-		return ErrQuotaExceeded
+		return ErrBudgetExceeded
 	}
 	return r.cause
 }

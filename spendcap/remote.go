@@ -16,7 +16,7 @@ const reportTimeout = time.Minute
 // remote is a Store with its timeouts, error reports and backlog.
 type remote struct {
 	store    Store
-	able     AbleStore // nil if it has no abilities
+	features FeatureStore // nil if it has no features
 	timeout  time.Duration
 	failOpen bool
 	onError  func(context.Context, error)
@@ -24,9 +24,9 @@ type remote struct {
 }
 
 func newRemote(cfg *Config) *remote {
-	able, _ := cfg.Store.(AbleStore)
+	features, _ := cfg.Store.(FeatureStore)
 	return &remote{
-		store: guardedStore{cfg.Store}, able: able, timeout: cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		store: guardedStore{cfg.Store}, features: features, timeout: cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
 		failOpen: cfg.FailOpen, onError: cfg.OnStoreError,
 		backlog: backlog{limit: cmp.Or(cfg.MaxBacklog, defaultMaxBacklog), flushing: make(chan struct{}, 1)},
 	}

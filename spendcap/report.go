@@ -78,7 +78,7 @@ func (l *Ledger) validateQuery(q *Query) error {
 		return fmt.Errorf("spendcap: Query.%w", err)
 	}
 	if q.usesFilters() {
-		if err := l.remote.require(FilterAbility); err != nil {
+		if err := l.remote.require(FeatureFilters); err != nil {
 			return fmt.Errorf("spendcap: %w", err)
 		}
 	}

@@ -24,8 +24,8 @@ type Reservation struct {
 
 // Reserve holds the estimate as Admit does, once for each ID. Config.FailOpen does
 // not apply. Without a Store, the error matches errors.ErrUnsupported.
-func (l *Ledger) Reserve(ctx context.Context, r *Reservation) error {
-	c, err := l.restore(r, r.Call.Force)
+func (l *Ledger) Reserve(ctx context.Context, r Reservation) error {
+	c, err := l.restore(&r, r.Call.Force)
 	if err != nil {
 		return err
 	}
@@ -41,8 +41,8 @@ func (l *Ledger) Reserve(ctx context.Context, r *Reservation) error {
 // Settle ends a Reservation with its real cost, at the prices now in force. A nil result
 // cancels it, and one that makes no sense is charged the estimate. The Store counts only
 // the first ending, but OnRecord is told of each.
-func (l *Ledger) Settle(ctx context.Context, r *Reservation, result *Result) error {
-	c, err := l.restore(r, true)
+func (l *Ledger) Settle(ctx context.Context, r Reservation, result *Result) error {
+	c, err := l.restore(&r, true)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (l *Ledger) restore(r *Reservation, force bool) (*call, error) {
 	switch {
 	case l.remote == nil:
 		return nil, fmt.Errorf("spendcap: a Reservation needs a Store: %w", errors.ErrUnsupported)
-	case r == nil || r.ID == "" || r.Time.IsZero():
+	case r.ID == "" || r.Time.IsZero():
 		return nil, errors.New("spendcap: a Reservation needs an ID and a Time")
 	case len(r.ID) > MaxTagValue || cleanText(r.ID) != r.ID:
 		return nil, fmt.Errorf("spendcap: Reservation.ID must be UTF-8 without NUL, of at most %d bytes", MaxTagValue)

@@ -25,8 +25,8 @@ func TestReservationOutlivesItsLedger(t *testing.T) {
 		return &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.BatchTier, Usage: spendcap.Usage{Input: n * 1e6}}}}
 	}
 	budgets := []spendcap.Budget{{Cap: 10 * spendcap.Dollar, Period: spendcap.Month}}
-	reservation := func(id string) *spendcap.Reservation {
-		return &spendcap.Reservation{ID: id, Time: now.Now(), Call: spendcap.Call{Tenant: "a", Model: "m", Budgets: budgets, Bill: millions(4)}}
+	reservation := func(id string) spendcap.Reservation {
+		return spendcap.Reservation{ID: id, Time: now.Now(), Call: spendcap.Call{Tenant: "a", Model: "m", Budgets: budgets, Bill: millions(4)}}
 	}
 	stands := func(spent, held spendcap.Money) {
 		t.Helper()
@@ -36,11 +36,11 @@ func TestReservationOutlivesItsLedger(t *testing.T) {
 	}
 
 	first, second := reservation("1"), reservation("2")
-	for _, r := range []*spendcap.Reservation{first, second, first} {
+	for _, r := range []spendcap.Reservation{first, second, first} {
 		require.NoError(t, restarted().Reserve(ctx, r))
 	}
 	stands(0, 8) // half of the standard rate, and each ID once
-	assert.ErrorIs(t, restarted().Reserve(ctx, reservation("3")), spendcap.ErrQuotaExceeded)
+	assert.ErrorIs(t, restarted().Reserve(ctx, reservation("3")), spendcap.ErrBudgetExceeded)
 
 	now.Add(2 * time.Hour)
 	for range 2 {

@@ -116,7 +116,7 @@ func (r *rig) refuse(c spendcap.Call, why error) spendcap.Refusal {
 }
 
 func (r *rig) overCap(c spendcap.Call) spendcap.Refusal {
-	return r.refuse(c, spendcap.ErrQuotaExceeded)
+	return r.refuse(c, spendcap.ErrBudgetExceeded)
 }
 
 func (r *rig) balance(tenant string, b spendcap.Budget) spendcap.Balance {

@@ -8,7 +8,7 @@ import (
 
 // Store keeps budgets and the usage table for one or many Ledgers. Package
 // storetest checks an implementation. Methods are never added to Store: its
-// argument structs grow, and new abilities are optional: see [AbleStore].
+// argument structs grow, and new features are optional: see [FeatureStore].
 //
 // # Accounts
 //
@@ -81,7 +81,7 @@ type Entry struct {
 	// Claimant names who is told of the alerts that this step claims.
 	Claimant string
 	// Once marks a Settle whose ID the application may send again, with another time or
-	// amount. The ID is remembered for at least 60 days. It needs OnceAbility.
+	// amount. The ID is remembered for at least 60 days. It needs FeatureOnce.
 	Once bool
 }
 
@@ -89,7 +89,7 @@ type Entry struct {
 type Span struct {
 	Shared   string // a shared account; empty for the tenant's own
 	From, To Date   // both included; zero for a lifetime
-	Lifetime bool   // it needs LifetimeAbility
+	Lifetime bool   // it needs FeatureLifetime
 }
 
 // Limit is a Budget in one period.

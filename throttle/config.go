@@ -10,10 +10,15 @@ import (
 	"github.com/llmsched/llmsched/quota"
 )
 
+// Values for Config.Reserve.
 const (
-	defaultReserve  = 0.2
-	defaultMaxPause = 10 * time.Minute
+	// DefaultReserve is what a Reserve of 0 stands for.
+	DefaultReserve = 0.2
+	// NoReserve lets batch calls use everything. So does any negative value.
+	NoReserve = -1.0
 )
+
+const defaultMaxPause = 10 * time.Minute
 
 // Config describes one route. The zero value follows the provider's headers
 // and 429s, and needs nothing else.
@@ -21,8 +26,8 @@ type Config struct {
 	// Clock tells the time. Nil means the system clock.
 	Clock clock.Clock
 	// Reserve is the share of every limit, and of the slots, that batch calls
-	// leave to interactive ones. It is below 1. 0 means 0.2, and a
-	// negative value means none.
+	// leave to interactive ones. It is below 1. 0 means DefaultReserve; for none,
+	// use NoReserve.
 	Reserve float64
 	// MaxInFlight is the number of slots. 0 means no ceiling for interactive
 	// calls, and one for batch calls only if the server is seen to queue.
@@ -73,7 +78,7 @@ func (c Config) validate() error {
 
 func (c Config) reserve() float64 {
 	if c.Reserve == 0 {
-		return defaultReserve
+		return DefaultReserve
 	}
 	return max(c.Reserve, 0)
 }

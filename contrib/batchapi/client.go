@@ -113,7 +113,7 @@ func New(ctx context.Context, cfg Config) (*Client, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("batchapi: Config.%w", err)
 	}
-	if errors.Is(cfg.Scheduler.Reserve(ctx, spendcap.Reservation{}), errors.ErrUnsupported) {
+	if errors.Is(cfg.Scheduler.ReserveBudget(ctx, spendcap.Reservation{}), errors.ErrUnsupported) {
 		return nil, errors.New("batchapi: Config.Scheduler has no Stores.Budgets, so its holds would not outlive a restart")
 	}
 	if cfg.OnError == nil {

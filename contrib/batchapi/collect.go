@@ -137,7 +137,7 @@ func (b *batch) charge(ctx context.Context, l *line, a *answer) error {
 		result.Outcome, result.Bill = spendcap.Succeeded, inBatch(used(a.reply))
 	}
 	result.Bill.RequestID = a.requestID
-	return b.cfg.Scheduler.Settle(ctx, r, &result)
+	return b.cfg.Scheduler.SettleBudget(ctx, r, &result)
 }
 
 // isPassing reports whether a failure is the provider's own trouble, which a later try may miss.

@@ -132,7 +132,7 @@ func (b *batch) hold(ctx context.Context, l *line) (outcome, error) {
 		}
 	}
 	if err == nil {
-		err = b.cfg.Scheduler.Reserve(ctx, r)
+		err = b.cfg.Scheduler.ReserveBudget(ctx, r)
 	}
 	no, ok := errors.AsType[*scheduler.Refusal](err)
 	switch {
@@ -180,10 +180,10 @@ func (b *batch) free(ctx context.Context, l *line) error {
 		return err
 	}
 	if l.Outcome == lost {
-		return b.cfg.Scheduler.Settle(ctx, r, &spendcap.Result{Estimated: true, Outcome: spendcap.Failed})
+		return b.cfg.Scheduler.SettleBudget(ctx, r, &spendcap.Result{Estimated: true, Outcome: spendcap.Failed})
 	}
 	r.Call.Bill = nil // it may be what could not be priced
-	return b.cfg.Scheduler.Settle(ctx, r, nil)
+	return b.cfg.Scheduler.SettleBudget(ctx, r, nil)
 }
 
 func idsOf(lines []line) []int64 {

@@ -18,7 +18,7 @@ type Result struct {
 	// *scheduler.Failure it is the provider's account of the error.
 	Body []byte
 	// Err is nil, a *scheduler.Failure from the provider, a *scheduler.Refusal or ErrReplyLost.
-	// A refusal matches scheduler.ErrCancelled, ErrExpired, ErrQuotaExceeded and so on.
+	// A refusal matches scheduler.ErrCancelled, ErrExpired, ErrBudgetExceeded and so on.
 	Err error
 	// Live says that it was sent as a live call, at the full price.
 	Live bool

@@ -121,5 +121,5 @@ func TestWorkStoredByVersion1IsFinished(t *testing.T) {
 	assert.JSONEq(t, `{"id":"msg_1"}`, string(results["a/replied"].Body))
 	assert.Equal(t, &scheduler.Failure{Status: 400, Code: "invalid_request_error"}, results["a/failed"].Err)
 	assert.ErrorIs(t, results["a/expired"].Err, scheduler.ErrExpired)
-	assert.ErrorIs(t, results["a/expired"].Err, scheduler.ErrQuotaExceeded)
+	assert.ErrorIs(t, results["a/expired"].Err, scheduler.ErrBudgetExceeded)
 }

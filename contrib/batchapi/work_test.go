@@ -112,14 +112,14 @@ func TestTheCapHoldsAcrossARestart(t *testing.T) {
 	stop()
 	assert.InDelta(t, int64(limit), int64(w.balance("a").Held), float64(limit)/10)
 	_, err := w.scheduler.Acquire(t.Context(), scheduler.Call{Tenant: "a", Model: "m", Input: 1000})
-	assert.ErrorIs(t, err, scheduler.ErrQuotaExceeded, "live calls see the holds")
+	assert.ErrorIs(t, err, scheduler.ErrBudgetExceeded, "live calls see the holds")
 
 	w.start()
 	results, books := w.finish(2 * step)
 	assert.Greater(t, books.Paid["a"], int64(limit)*8/10, "what the holds did not need is used")
-	assert.ErrorIs(t, results["poor/r-0"].Err, scheduler.ErrQuotaExceeded)
+	assert.ErrorIs(t, results["poor/r-0"].Err, scheduler.ErrBudgetExceeded)
 	assert.ErrorIs(t, results["poor/unpriced"].Err, scheduler.ErrUnpriced)
-	assert.ErrorIs(t, results["a/r-59"].Err, scheduler.ErrQuotaExceeded)
+	assert.ErrorIs(t, results["a/r-59"].Err, scheduler.ErrBudgetExceeded)
 	assert.ErrorIs(t, results["a/r-59"].Err, scheduler.ErrExpired)
 	assert.NoError(t, results["free/r-4"].Err)
 }

@@ -157,7 +157,7 @@ func TestBriefRefusalDoesNotEndTheAlertOfOther(t *testing.T) {
 		p, err := r.Acquire(t.Context(), last)
 		require.NoError(t, err)
 		_, err = r.Acquire(t.Context(), last)
-		require.ErrorIs(t, err, scheduler.ErrQuotaExceeded)
+		require.ErrorIs(t, err, scheduler.ErrBudgetExceeded)
 		p.Cancel()
 
 		time.Sleep(time.Hour)

@@ -12,13 +12,13 @@ import (
 // budgets is the spendcap.Store of a Store.
 type budgets struct{ *Store }
 
-// Can implements spendcap.AbleStore. The usage table must be able too, since it restores Redis.
-func (b budgets) Can(a spendcap.Ability) bool {
-	if a != spendcap.LifetimeAbility && a != spendcap.OnceAbility && a != spendcap.FilterAbility {
+// Supports implements spendcap.FeatureStore. The usage table must support the feature too, since it restores Redis.
+func (b budgets) Supports(a spendcap.Feature) bool {
+	if a != spendcap.FeatureLifetime && a != spendcap.FeatureOnce && a != spendcap.FeatureFilters {
 		return false
 	}
-	table, ok := b.table.(spendcap.AbleStore)
-	return b.table == nil || ok && table.Can(a) && (a != spendcap.OnceAbility || table.Can(spendcap.FilterAbility))
+	table, ok := b.table.(spendcap.FeatureStore)
+	return b.table == nil || ok && table.Supports(a) && (a != spendcap.FeatureOnce || table.Supports(spendcap.FeatureFilters))
 }
 
 func (b budgets) Reserve(ctx context.Context, e spendcap.Entry) (spendcap.Reply, error) {

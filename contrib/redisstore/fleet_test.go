@@ -48,7 +48,7 @@ func TestReloadOnOneReplicaReachesTheOthers(t *testing.T) {
 			(*scheduler.Scheduler).ReloadAll,
 		} {
 			_, err := spendDime(t.Context(), other, tenant)
-			require.ErrorIs(t, err, scheduler.ErrQuotaExceeded)
+			require.ErrorIs(t, err, scheduler.ErrBudgetExceeded)
 			plan.cap.Store(int64(i+1) * int64(dime))
 			admin := plan.replica(t, client) // it has never seen the tenant, and is gone at once
 			reload(admin)
@@ -65,7 +65,7 @@ func TestReplicaThatWasCutOffReloadsWhatItMayHaveMissed(t *testing.T) {
 	s := plan.replica(t, client)
 	require.Eventually(t, func() bool { return len(client.PubSubChannels(t.Context(), "*reloads").Val()) == 1 }, patience, poll)
 	_, err := spendDime(t.Context(), s, "a")
-	require.ErrorIs(t, err, scheduler.ErrQuotaExceeded)
+	require.ErrorIs(t, err, scheduler.ErrBudgetExceeded)
 	plan.cap.Store(int64(dime))
 	require.NoError(t, client.ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
 	awaitDime(t, s, "a")

@@ -59,5 +59,5 @@ func TestReplicasShareAUsersLimit(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, p.Done(nil))
 	_, err = replica().Acquire(t.Context(), call)
-	require.ErrorIs(t, err, scheduler.ErrRateLimited)
+	require.ErrorIs(t, err, scheduler.ErrTenantLimit)
 }

@@ -66,7 +66,7 @@ func TestLostSpendIsRestoredFromTheTable(t *testing.T) {
 		ledger := newLedger(t, open(t, cfg))
 		lose(ledger)
 		_, err := ledger.Admit(t.Context(), callCosting(2))
-		require.ErrorIs(t, err, spendcap.ErrQuotaExceeded)
+		require.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
 		requireSpent(t, newLedger(t, open(t, cfg)), 29*spendcap.Dollar)
 		hold(t, ledger, 1)
 	})
@@ -134,7 +134,7 @@ func TestCapHoldsWhileTheTableIsDownAndTheRecordFollows(t *testing.T) {
 	_, err := hold(t, ledger, 29).Settle(t.Context(), spendcap.Result{Estimated: true})
 	require.ErrorIs(t, err, spendcap.ErrStore)
 	_, err = ledger.Admit(t.Context(), callCosting(2))
-	require.ErrorIs(t, err, spendcap.ErrQuotaExceeded)
+	require.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
 
 	table.down = false
 	require.NoError(t, ledger.Flush(t.Context()))
@@ -157,7 +157,7 @@ func TestMoneyIsExactWhereDoublesAreNot(t *testing.T) {
 	call := callCosting(1)
 	call.Budgets = []spendcap.Budget{{Cap: big + spendcap.Dollar - 1}}
 	_, err := ledger.Admit(t.Context(), call)
-	require.ErrorIs(t, err, spendcap.ErrQuotaExceeded)
+	require.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
 	call.Budgets[0].Cap++
 	_, err = ledger.Admit(t.Context(), call)
 	require.NoError(t, err)
@@ -206,8 +206,8 @@ func TestAReservationIsRememberedForALateRepeat(t *testing.T) {
 	client := connect(t, testserver.NewRedis(t).Addr())
 	ledger := newLedger(t, open(t, redisstore.Config{Client: client}))
 	r := spendcap.Reservation{ID: "kept", Time: time.Now(), Call: callCosting(1)}
-	require.NoError(t, ledger.Reserve(t.Context(), &r))
-	require.NoError(t, ledger.Settle(t.Context(), &r, &spendcap.Result{Estimated: true}))
+	require.NoError(t, ledger.Reserve(t.Context(), r))
+	require.NoError(t, ledger.Settle(t.Context(), r, &spendcap.Result{Estimated: true}))
 	for range 100 {
 		settleAtEstimate(t, hold(t, ledger, 0))
 	}
@@ -227,7 +227,7 @@ func TestBudgetGroupsSpreadOverACluster(t *testing.T) {
 		require.NoError(t, err)
 		call.Tenant = string(organisation) + "{2}"
 		_, err = ledger.Admit(t.Context(), call)
-		require.ErrorIs(t, err, spendcap.ErrQuotaExceeded)
+		require.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
 	}
 	for _, addr := range group.Addrs() {
 		require.Positive(t, connect(t, addr).DBSize(t.Context()).Val())

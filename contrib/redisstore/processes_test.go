@@ -87,7 +87,7 @@ func replicaMain(addrs string) {
 		for range 100 {
 			calls.Go(func() {
 				ran, err := spendDime(context.Background(), s, tenant)
-				if err != nil && !errors.Is(err, spendcap.ErrQuotaExceeded) && !errors.Is(err, admission.ErrRequests) {
+				if err != nil && !errors.Is(err, spendcap.ErrBudgetExceeded) && !errors.Is(err, admission.ErrRequests) {
 					log.Fatal(err)
 				}
 				if ran {

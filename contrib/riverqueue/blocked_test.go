@@ -119,7 +119,7 @@ func TestRaisedRateLimitEndsALongWait(t *testing.T) {
 	r.setPlan("a", scheduler.Plan{Limits: admission.Limits{RequestsPerMinute: 1}})
 	r.insertMany(2, task{Tenant: "a", Tokens: 1})
 	r.start()
-	r.awaitLeases(1, scheduler.ReasonRateLimited)
+	r.awaitLeases(1, scheduler.ReasonTenantLimit)
 	r.freePromptly("a", func() { r.setPlan("a", scheduler.Plan{}) })
 }
 

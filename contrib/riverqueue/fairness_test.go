@@ -132,7 +132,7 @@ func TestBlockedTenantUsesNoAttemptAndLeavesTheWorkersToOthers(t *testing.T) {
 		reason scheduler.Reason
 	}{
 		"budget":  {plan: scheduler.Plan{Budgets: []spendcap.Budget{{Cap: 2 * spendcap.Cent}}}, reason: scheduler.ReasonBudget},
-		"ceiling": {plan: scheduler.Plan{Limits: admission.Limits{RequestsPerMinute: 1}}, reason: scheduler.ReasonRateLimited},
+		"ceiling": {plan: scheduler.Plan{Limits: admission.Limits{RequestsPerMinute: 1}}, reason: scheduler.ReasonTenantLimit},
 		"pool":    {plan: scheduler.Plan{Route: "slow"}, reason: scheduler.ReasonProviderQuota},
 		"paused":  {paused: true, reason: scheduler.ReasonTenantPaused},
 	} {

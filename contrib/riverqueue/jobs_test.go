@@ -224,8 +224,8 @@ func TestRetryDoesNotWaitBehindItsTenantsImport(t *testing.T) {
 func TestJobThatCanNeverRunIsCancelledAndTheNextRuns(t *testing.T) {
 	t.Parallel()
 	for want, plan := range map[error]scheduler.Plan{
-		scheduler.ErrTooLarge:      {Limits: admission.Limits{TokensPerMinute: 100}},
-		scheduler.ErrQuotaExceeded: {Budgets: []spendcap.Budget{{Cap: spendcap.Cent}}},
+		scheduler.ErrTooLarge:       {Limits: admission.Limits{TokensPerMinute: 100}},
+		scheduler.ErrBudgetExceeded: {Budgets: []spendcap.Budget{{Cap: spendcap.Cent}}},
 	} {
 		r := newRig(t, rigConfig{scheduler: scheduler.Config{Prices: spendcap.Prices{"model": {Input: spendcap.Dollar}}}})
 		r.setPlan("a", plan)

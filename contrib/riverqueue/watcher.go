@@ -199,7 +199,7 @@ func (q *Queue) lookAgain(ctx context.Context) error {
 }
 
 func (b *blocked) isFree(ctx context.Context, s *scheduler.Scheduler) bool {
-	if b.reason == scheduler.ReasonRateLimited {
+	if b.reason == scheduler.ReasonTenantLimit {
 		plan, err := s.Plan(ctx, b.tenant)
 		return time.Now().After(b.until) || err == nil && plan.Limits != b.limits
 	}

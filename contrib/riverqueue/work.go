@@ -213,7 +213,7 @@ func (s *shift) watch(ctx context.Context, why obstacle) bool {
 		return false
 	}
 	b := &blocked{lane: lane{s.job.Queue, s.claim.Tenant}, job: s.job.ID, call: s.claim.call(0), reason: why.reason}
-	if why.reason != scheduler.ReasonRateLimited {
+	if why.reason != scheduler.ReasonTenantLimit {
 		return isChecked(why.reason) && s.queue.watcher.add(b)
 	}
 	plan, err := s.queue.config.Scheduler.Plan(ctx, b.tenant)

@@ -26,7 +26,7 @@ func Example() {
 
 	for run := 1; run <= 2; run++ {
 		err := spendADollar(context.Background(), filepath.Join(dir, "usage.db"))
-		fmt.Printf("run %d: ran %t, quota exceeded %t\n", run, err == nil, errors.Is(err, scheduler.ErrQuotaExceeded))
+		fmt.Printf("run %d: ran %t, quota exceeded %t\n", run, err == nil, errors.Is(err, scheduler.ErrBudgetExceeded))
 	}
 	// Output:
 	// run 1: ran true, quota exceeded false

@@ -61,7 +61,7 @@ func spendCredit(ctx context.Context, store *sqlstore.Store) {
 		wg.Go(func() {
 			usage := spendcap.Usage{Input: 1e6}
 			h, err := ledger.Admit(ctx, spendcap.Call{Tenant: "a", Model: "m", Estimate: usage, Budgets: prepaid})
-			if !errors.Is(err, spendcap.ErrQuotaExceeded) {
+			if !errors.Is(err, spendcap.ErrBudgetExceeded) {
 				check(err)
 				_, err = h.Settle(ctx, spendcap.Result{Usage: usage})
 				check(err)

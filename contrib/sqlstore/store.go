@@ -44,11 +44,11 @@ type Store struct {
 	close     func() error
 }
 
-var _ spendcap.AbleStore = (*Store)(nil)
+var _ spendcap.FeatureStore = (*Store)(nil)
 
-// Can implements [spendcap.AbleStore].
-func (*Store) Can(a spendcap.Ability) bool {
-	return a == spendcap.LifetimeAbility || a == spendcap.OnceAbility || a == spendcap.FilterAbility
+// Supports implements [spendcap.FeatureStore].
+func (*Store) Supports(a spendcap.Feature) bool {
+	return a == spendcap.FeatureLifetime || a == spendcap.FeatureOnce || a == spendcap.FeatureFilters
 }
 
 // open takes over readers, and closes it on failure.

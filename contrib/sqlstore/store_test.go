@@ -107,7 +107,7 @@ func TestReplicasNamingBudgetsInAnyOrderRunExactlyTheCap(t *testing.T) {
 					call := spendcap.Call{Tenant: "t" + strconv.Itoa(i%9), Model: "m", Estimate: usage, Budgets: budgets[replica : replica+2]}
 					hold, err := ledger.Admit(t.Context(), call)
 					if err != nil {
-						assert.ErrorIs(t, err, spendcap.ErrQuotaExceeded)
+						assert.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
 						return
 					}
 					ran.Add(1)

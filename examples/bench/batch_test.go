@@ -40,7 +40,7 @@ func BenchmarkBatch(b *testing.B) {
 
 func workQueue(b *testing.B) {
 	ctx, tenants := context.Background(), tenantNames(batchTenants)
-	queue := scheduler.NewQueue[string](newScheduler(b, scheduler.Config{MaxInFlight: 1, Reserve: -1}))
+	queue := scheduler.NewQueue[string](newScheduler(b, scheduler.Config{MaxInFlight: 1, Reserve: scheduler.NoReserve}))
 	enqueue := func(tenant string) {
 		if err := queue.Enqueue(ctx, callOf(tenant, scheduler.Batch), tenant); err != nil {
 			b.Fatal(err)
@@ -119,7 +119,7 @@ func timeCallers(b *testing.B, call guard) {
 }
 
 func batchGuard(b *testing.B) guard {
-	s := newScheduler(b, scheduler.Config{MaxInFlight: contendedSlots, Reserve: -1})
+	s := newScheduler(b, scheduler.Config{MaxInFlight: contendedSlots, Reserve: scheduler.NoReserve})
 	return func(ctx context.Context, tenant string) error {
 		permit, err := s.Acquire(ctx, callOf(tenant, scheduler.Batch))
 		if err != nil {

@@ -46,7 +46,7 @@ func makeCalls(ctx context.Context, ledger *spendcap.Ledger, tenant string, call
 	call := spendcap.Call{Tenant: tenant, Model: "large", Estimate: usage, Budgets: []spendcap.Budget{{Cap: 3 * spendcap.Dollar}}}
 	for range calls {
 		hold, err := ledger.Admit(ctx, call)
-		if errors.Is(err, spendcap.ErrQuotaExceeded) {
+		if errors.Is(err, spendcap.ErrBudgetExceeded) {
 			ledger.CountRefusal(tenant)
 			continue
 		}

@@ -167,7 +167,7 @@ func (s *service) burst(ctx context.Context, tenant string) error {
 	for i := range failures {
 		calls.Go(func() {
 			err := s.scheduler.Do(ctx, d.Call(), func(ctx context.Context, _ *scheduler.Permit) error { return s.ask(ctx, d, 0) })
-			if !errors.Is(err, scheduler.ErrQuotaExceeded) && !errors.Is(err, scheduler.ErrRateLimited) {
+			if !errors.Is(err, scheduler.ErrBudgetExceeded) && !errors.Is(err, scheduler.ErrTenantLimit) {
 				failures[i] = err
 			}
 		})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/internal/lab/trace"
+	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -61,7 +62,8 @@ func (o *options) flags() *flag.FlagSet {
 	fs.Int64Var(&o.limits.InputTokens, "input-tpm", 0, "its limit in input `tokens` a minute")
 	fs.Int64Var(&o.limits.OutputTokens, "output-tpm", 0, "its limit in output `tokens` a minute")
 	fs.BoolVar(&o.sharedQuota, "shared-quota", false, "all models draw on one quota, instead of one each")
-	fs.Float64Var(&o.reserve, "reserve", 0.2, "`share` of the quota that batch calls leave for interactive ones")
+	o.reserve = scheduler.DefaultReserve
+	fs.Func("reserve", fmt.Sprintf("`share` of the quota that batch calls leave for interactive ones, or none (default %v)", o.reserve), o.setReserve)
 	fs.Func("weight", "`tenant=weight` sets a tenant's share (default 1); repeatable", o.setWeight)
 	fs.Func("price", "`[model=]input,output` in dollars per million tokens (default 3,15); repeatable", o.setPrice)
 	fs.StringVar(&o.priceFile, "prices", "", "read models' prices from this `file` in LiteLLM's format; -price overrides it")
@@ -129,7 +131,7 @@ func (o *options) validate() error {
 	}
 	switch {
 	case math.IsNaN(o.reserve) || o.reserve < 0 || o.reserve >= 1:
-		return fmt.Errorf("-reserve is %v; want a share from 0 to below 1, such as 0.2", o.reserve)
+		return fmt.Errorf("-reserve is %v; want a share from 0 to below 1, such as 0.2, or none", o.reserve)
 	case o.batchWait <= 0:
 		return errors.New("-batch-wait must be positive")
 	case o.interactiveWait <= 0:
@@ -152,6 +154,17 @@ func sameFile(a, b string) bool {
 func cutName(text string) (name, value string) {
 	i := strings.LastIndexByte(text, '=')
 	return text[:max(i, 0)], text[i+1:]
+}
+
+// setReserve reads "0" as none too, unlike scheduler.Config.Reserve, since scripts rely on it.
+func (o *options) setReserve(text string) (err error) {
+	if text == "none" {
+		text = "0"
+	}
+	if o.reserve, err = strconv.ParseFloat(text, 64); err != nil {
+		return errors.New("want a share such as 0.2, or none")
+	}
+	return nil
 }
 
 func (o *options) setWeight(text string) error {

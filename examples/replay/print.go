@@ -52,12 +52,16 @@ func (r *replay) facts() []fact {
 	if len(r.prices) > 0 {
 		prices = "as given by model, or else " + prices
 	}
+	reserve := fmt.Sprintf("%.3g%% reserve", 100*r.reserve)
+	if r.reserve == 0 {
+		reserve += " (in a Config, scheduler.NoReserve)"
+	}
 	return []fact{
 		{"Traffic", fmt.Sprintf("%s calls over %s, from %s", strings.Join(kinds, " and "), compare.Duration(r.span()), filepath.Base(r.file))},
 		{"Provider", "simulated; " + quota},
 		{"Prices", prices},
 		{"FIFO", "one queue behind a rate limiter that is told the limit"},
-		{"llmsched", fmt.Sprintf("learns the limit from the replies; %.3g%% reserve; %s", 100*r.reserve, strings.Join(weights, ", "))},
+		{"llmsched", fmt.Sprintf("learns the limit from the replies; %s; %s", reserve, strings.Join(weights, ", "))},
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/llmsched/llmsched/internal/lab/sim"
 	"github.com/llmsched/llmsched/internal/lab/sim/provider"
 	"github.com/llmsched/llmsched/internal/lab/trace"
+	"github.com/llmsched/llmsched/scheduler"
 )
 
 const importer = "(import)"
@@ -100,7 +101,7 @@ func (r *replay) run(ctx context.Context, policy sim.Policy, progress *compare.P
 		Policy:          policy,
 		Provider:        r.limits.provider(),
 		SharedQuota:     r.sharedQuota,
-		Reserve:         cmp.Or(r.reserve, -1), // to the scheduler, 0 means its default
+		Reserve:         cmp.Or(r.reserve, scheduler.NoReserve),
 		Weights:         r.weights,
 		MaxQueued:       r.maxQueued,
 		BatchWait:       r.batchWait,

@@ -77,6 +77,7 @@ func TestAReserveOfZeroIsNoReserve(t *testing.T) {
 		return result.All.Scheduler.Served
 	}
 	assert.InDelta(t, 20, served("0")-served("0.2"), 5)
+	assert.Equal(t, served("0"), served("none"))
 }
 
 func TestModelsHaveTheirOwnQuotaAndPrice(t *testing.T) {

@@ -41,7 +41,7 @@ func levelOf(e *scheduler.Event) slog.Level {
 		if e.Breaker == breaker.Open {
 			return slog.LevelWarn
 		}
-	case scheduler.EventTimedOut, scheduler.EventRoutePaused, scheduler.EventBudgetAlert, scheduler.EventUsageDoubted:
+	case scheduler.EventTimedOut, scheduler.EventRoutePaused, scheduler.EventBudgetAlert, scheduler.EventUsageRejected:
 		return slog.LevelWarn
 	case scheduler.EventPlanFailed, scheduler.EventStoreFailed:
 		return slog.LevelError

@@ -33,7 +33,7 @@ var (
 )
 
 var explanations = map[scheduler.Reason]string{
-	scheduler.ReasonRateLimited:     "its own rate limit",
+	scheduler.ReasonTenantLimit:     "its own rate limit",
 	scheduler.ReasonBudget:          "its budget",
 	scheduler.ReasonTenantBreaker:   "its breaker",
 	scheduler.ReasonTenantPaused:    "an operator's pause",

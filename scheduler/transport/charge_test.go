@@ -315,7 +315,7 @@ func TestCountsThatMakeNoSenseAreEstimated(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var doubted bool
 			cfg := scheduler.Config{OnEvent: func(_ context.Context, e scheduler.Event) {
-				doubted = doubted || e.Kind == scheduler.EventUsageDoubted
+				doubted = doubted || e.Kind == scheduler.EventUsageRejected
 			}}
 			r := newRig(t, cfg, answer(200, textEvent+events(`{"usage":{`+c.usage+`}}`, "[DONE]"), "Content-Type", streamType))
 			require.NoError(t, r.do(r.request(r.ctx, chatURL, streamBody)).err)

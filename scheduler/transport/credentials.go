@@ -11,10 +11,10 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// ErrStale matches the error of a request whose signature or token expired while it
+// ErrCredentialsExpired matches the error of a request whose signature or token expired while it
 // waited for its turn. It counts against nobody. Make the call again, or give its
 // route an Endpoint whose Transport signs each request as it leaves.
-var ErrStale = errors.New("transport: the request's credentials expired while it waited")
+var ErrCredentialsExpired = errors.New("transport: the request's credentials expired while it waited")
 
 const (
 	// signatureLife is how long AWS accepts a signature, less some room for clocks that differ.
@@ -37,7 +37,7 @@ func (x *exchange) credentialsWaited() time.Duration {
 }
 
 func staleAfter(waited time.Duration) error {
-	return fmt.Errorf("%w for %v", ErrStale, waited.Round(time.Second))
+	return fmt.Errorf("%w for %v", ErrCredentialsExpired, waited.Round(time.Second))
 }
 
 // wentStale reports whether a refusal is that of a token which has expired in the queue.

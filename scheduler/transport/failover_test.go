@@ -239,7 +239,7 @@ func TestCredentialsThatExpireInTheQueueHarmNobody(t *testing.T) {
 				}()
 			}
 			for range 4 {
-				assert.ErrorIs(t, (<-results).err, transport.ErrStale)
+				assert.ErrorIs(t, (<-results).err, transport.ErrCredentialsExpired)
 			}
 			assert.Len(t, r.sent(), sent)
 			assert.Equal(t, 401, r.chat(r.ctx).status, "the route is open")

@@ -17,8 +17,7 @@ const (
 	defaultLikelyMedia = 1000
 )
 
-// An Option configures a Transport. If one is given a bad value, every request
-// fails with an error that names it.
+// An Option configures a Transport. [Transport.Err] reports one that has a bad value.
 type Option func(*options)
 
 type options struct {

@@ -25,8 +25,8 @@ type Allowance struct {
 
 var defaultAllowance = Allowance{Tokens: 40_000, Searches: 5, Pages: 100}
 
-// Allow sets the Allowance. A negative field reserves nothing.
-func Allow(a Allowance) Option {
+// DefaultAllowance sets the Allowance. A negative field reserves nothing.
+func DefaultAllowance(a Allowance) Option {
 	pick := func(n, usual int64) int64 { return min(max(cmp.Or(n, usual), 0), wire.MaxTokens) }
 	return func(o *options) {
 		d := defaultAllowance

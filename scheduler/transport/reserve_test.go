@@ -57,10 +57,10 @@ func TestReservationCoversWhatTheRequestAsksFor(t *testing.T) {
 
 func TestAllowanceCanBeSet(t *testing.T) {
 	const body = `{"model":"poet","tools":[{"type":"web_search_20250305"}]}`
-	none := reserved(t, anthropic, body, transport.Allow(transport.Allowance{Tokens: -1, Searches: -1}))
+	none := reserved(t, anthropic, body, transport.DefaultAllowance(transport.Allowance{Tokens: -1, Searches: -1}))
 	assert.Equal(t, money(t, "0.17"), reserved(t, anthropic, body)-none)
-	assert.Equal(t, money(t, "0.023"), reserved(t, anthropic, body, transport.Allow(transport.Allowance{Tokens: 1000, Searches: 2}))-none)
-	assert.Equal(t, money(t, "0.009"), reserved(t, "https://api.mistral.ai/v1/ocr", `{"model":"reader"}`, transport.Allow(transport.Allowance{Pages: 9})))
+	assert.Equal(t, money(t, "0.023"), reserved(t, anthropic, body, transport.DefaultAllowance(transport.Allowance{Tokens: 1000, Searches: 2}))-none)
+	assert.Equal(t, money(t, "0.009"), reserved(t, "https://api.mistral.ai/v1/ocr", `{"model":"reader"}`, transport.DefaultAllowance(transport.Allowance{Pages: 9})))
 }
 
 func TestQuotaIsAskedOnlyForWhatARequestCanUse(t *testing.T) {

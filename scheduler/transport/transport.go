@@ -24,7 +24,7 @@ type Transport struct {
 }
 
 // New returns a transport that sends requests through base, or through
-// http.DefaultTransport if base is nil.
+// http.DefaultTransport if base is nil. Check [Transport.Err] if you pass options.
 func New(s *scheduler.Scheduler, base http.RoundTripper, opts ...Option) *Transport {
 	if base == nil {
 		base = http.DefaultTransport
@@ -52,6 +52,15 @@ func New(s *scheduler.Scheduler, base http.RoundTripper, opts ...Option) *Transp
 	return t
 }
 
+// Err returns an error that names each bad argument of New, or nil. A transport with
+// an error fails every request with it, so check it once at start-up.
+func (t *Transport) Err() error {
+	if t.scheduler == nil {
+		return errors.New("transport: the scheduler is nil")
+	}
+	return t.options.err
+}
+
 // Client returns a new client that uses the transport. It has no timeout of its
 // own: the tenant's applies.
 func (t *Transport) Client() *http.Client { return &http.Client{Transport: t} }
@@ -63,13 +72,9 @@ func (t *Transport) Client() *http.Client { return &http.Client{Transport: t} }
 // would retry an error are given a reply whose body fails with it instead, and
 // return it from there, so that errors.As finds it in either case.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if t.scheduler == nil {
+	if err := t.Err(); err != nil {
 		closeBody(req)
-		return stop(req, errors.New("transport: the scheduler is nil"))
-	}
-	if t.options.err != nil {
-		closeBody(req)
-		return stop(req, t.options.err)
+		return stop(req, err)
 	}
 	if req.URL == nil {
 		closeBody(req)

@@ -168,7 +168,9 @@ func TestCancellationEndsAStalledUpload(t *testing.T) {
 func TestBadOptionsAreNamed(t *testing.T) {
 	r := newRig(t, scheduler.Config{}, answer(200, usageReply),
 		transport.MaxBodyBytes(0), transport.Route("eu", transport.Endpoint{BaseURL: "eu.test/?key=secret"}))
-	err := r.chat(r.ctx).err
+	err := r.transport.Err()
+	assert.ErrorIs(t, r.chat(r.ctx).err, err)
+	assert.NoError(t, transport.New(r.scheduler, nil, transport.MaxBodyBytes(1)).Err())
 	assert.ErrorContains(t, err, "MaxBodyBytes is 0")
 	assert.ErrorContains(t, err, `Route "eu": BaseURL`)
 	assert.NotContains(t, err.Error(), "secret")
@@ -178,6 +180,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 
 	for _, r.transport = range []*transport.Transport{transport.New(nil, nil), {}} {
 		assert.ErrorContains(t, r.chat(r.ctx).err, "scheduler is nil")
+		assert.ErrorContains(t, r.transport.Err(), "scheduler is nil")
 	}
 }
 

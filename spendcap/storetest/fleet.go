@@ -80,7 +80,7 @@ func (f *fixture) race(calls int, describe func(i int) (string, []spendcap.Budge
 		wg.Go(func() {
 			<-start
 			hold, err := ledgers[i%2].Admit(f.t.Context(), spendcap.Call{Tenant: tenant, Model: "model", Budgets: budgets, Estimate: usage})
-			if errors.Is(err, spendcap.ErrQuotaExceeded) || !assert.NoError(f.t, err) {
+			if errors.Is(err, spendcap.ErrBudgetExceeded) || !assert.NoError(f.t, err) {
 				return
 			}
 			admitted.Add(1)

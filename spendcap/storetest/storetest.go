@@ -34,7 +34,7 @@ type testCase struct {
 // month before the real today, so a store may expire data by its own clock.
 func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 	t.Helper()
-	for _, c := range slices.Concat(budgetCases, stepCases, alertCases, tableCases, fleetCases, abilityCases) {
+	for _, c := range slices.Concat(budgetCases, stepCases, alertCases, tableCases, fleetCases, featureCases) {
 		t.Run(c.name, func(t *testing.T) {
 			now := time.Now().UTC().Truncate(time.Microsecond)
 			c.run(&fixture{Assertions: require.New(t), Subject: newSubject(t), t: t, now: now, today: spendcap.DateOf(now)})

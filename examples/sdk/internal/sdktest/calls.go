@@ -150,7 +150,7 @@ func ownRefusal(r *rig) {
 	var refusal *scheduler.Refusal
 	require.ErrorAs(r, err, &refusal)
 	assert.Equal(r, brokeTenant, refusal.Tenant)
-	assert.ErrorIs(r, err, scheduler.ErrQuotaExceeded)
+	assert.ErrorIs(r, err, scheduler.ErrBudgetExceeded)
 	r.requireOneRetryLayer(1, 0)
 }
 

@@ -15,9 +15,9 @@ import (
 // year keeps a case from leaving anything for ever on a server whose clock it cannot move.
 const year = 365 * 24 * time.Hour
 
-var abilityCases = []testCase{
+var featureCases = []testCase{
 	{"LifetimeCountsEveryDateAndNoOtherAccount", func(f *fixture) {
-		f.need(spendcap.LifetimeAbility)
+		f.need(spendcap.FeatureLifetime)
 		credit := lifetime("credit", 10*dollar)
 		f.spend(daysAgo(20, f.lifelong("a", 4*dollar, credit, year)))
 		f.spend(f.call("a", dollar, f.daily("credit", 10*dollar)))
@@ -28,21 +28,21 @@ var abilityCases = []testCase{
 		f.admit(f.lifelong("a", 6*dollar, credit, year))
 	}},
 	{"LifetimeHoldLapsesAndIsCorrected", func(f *fixture) {
-		f.need(spendcap.LifetimeAbility)
+		f.need(spendcap.FeatureLifetime)
 		run := lifetime("run", 10*dollar)
 		e := f.abandon(f.lifelong("a", 4*dollar, run, time.Hour))
 		f.Equal(spendcap.Standing{Spent: 4 * dollar}, f.standing("a", run.Span))
 		f.Equal(spendcap.Standing{Spent: dollar}, f.settle(final(e, dollar)).Standings[0])
 	}},
 	{"LifetimeAlertsOnce", func(f *fixture) {
-		f.need(spendcap.LifetimeAbility)
+		f.need(spendcap.FeatureLifetime)
 		credit := lifetime("credit", 10*dollar)
 		credit.AlertAbove = []spendcap.Money{dollar}
 		f.Len(f.spend(daysAgo(3, f.lifelong("a", 2*dollar, credit, year))).Crossings, 1)
 		f.Empty(f.spend(f.lifelong("a", 2*dollar, credit, year)).Crossings)
 	}},
 	{"LifetimeIsKeptForAsLongAsAnyCallAsks", func(f *fixture) {
-		if f.need(spendcap.LifetimeAbility); f.Advance == nil {
+		if f.need(spendcap.FeatureLifetime); f.Advance == nil {
 			f.t.Skip("the store's clock cannot be moved")
 		}
 		credit, run := lifetime("credit", dollar), lifetime("run", dollar)
@@ -59,14 +59,14 @@ var abilityCases = []testCase{
 		f.Equal(2*cent, f.standing("a", credit.Span).Spent)
 	}},
 	{"RacingTenantsEachHaveTheirOwnRun", func(f *fixture) {
-		f.need(spendcap.LifetimeAbility)
+		f.need(spendcap.FeatureLifetime)
 		ran, alerts := f.race(200, func(i int) (string, []spendcap.Budget) {
 			return fmt.Sprint("t", i%3), []spendcap.Budget{{Cap: 50 * dollar}, {Cap: dollar, Period: spendcap.Lifetime, Shared: "run-1", Private: true, ForgetAfter: year}}
 		})
 		f.Equal([2]int64{30, 3}, [2]int64{ran, alerts})
 	}},
 	{"RacingAdjustmentsWithOneIDCountOnce", func(f *fixture) {
-		f.need(spendcap.OnceAbility)
+		f.need(spendcap.FeatureOnce)
 		var records atomic.Int64
 		var wg sync.WaitGroup
 		var ledger *spendcap.Ledger
@@ -82,14 +82,14 @@ var abilityCases = []testCase{
 			ledger = own
 		}
 		wg.Wait()
-		f.ErrorIs(ledger.Adjust(f.t.Context(), spendcap.Adjustment{Tenant: "t0", Amount: dollar, ID: "payment-1"}), spendcap.ErrConflict)
+		f.ErrorIs(ledger.Adjust(f.t.Context(), spendcap.Adjustment{Tenant: "t0", Amount: dollar, ID: "payment-1"}), spendcap.ErrAdjustmentConflict)
 		f.EqualValues(2, records.Load())
 		for _, tenant := range []string{"t0", "t1"} {
 			f.Equal(-5*dollar, f.standing(tenant, spendcap.Span{From: f.today, To: f.today + 1}).Spent)
 		}
 	}},
 	{"RepeatOnALaterDayChangesNothing", func(f *fixture) {
-		f.need(spendcap.OnceAbility)
+		f.need(spendcap.FeatureOnce)
 		e := final(f.call("a", 0, f.daily("", dollar)), -dollar)
 		e.Once, e.Record.Outcome = true, spendcap.Adjusted
 		f.Zero(f.settle(daysAgo(20, e)).Earlier)
@@ -98,8 +98,8 @@ var abilityCases = []testCase{
 	}},
 	{"TableFiltersByUserAndBudget", func(f *fixture) {
 		f.needTable()
-		f.need(spendcap.FilterAbility)
-		f.need(spendcap.LifetimeAbility)
+		f.need(spendcap.FeatureFilters)
+		f.need(spendcap.FeatureLifetime)
 		const odd = `o'r "1"%`
 		entries := []spendcap.Entry{
 			f.call("a", 1, f.daily(odd, dollar)), f.lifelong("a", 2, lifetime("private:1:a/"+odd, dollar), time.Hour),
@@ -126,8 +126,8 @@ var abilityCases = []testCase{
 	}},
 }
 
-func (f *fixture) need(a spendcap.Ability) {
-	if able, ok := f.Store.(spendcap.AbleStore); !ok || !able.Can(a) {
+func (f *fixture) need(a spendcap.Feature) {
+	if able, ok := f.Store.(spendcap.FeatureStore); !ok || !able.Supports(a) {
 		f.t.Skipf("the store does not support %s", a)
 	}
 }
