@@ -169,9 +169,9 @@ func TestLongWaitBindsOthersOnlyOnceASecondTenantDrawsIt(t *testing.T) {
 }
 
 func TestTiersRateLimitLeavesStandardCallsAlone(t *testing.T) {
-	for tier, refusal := range map[string]*scheduler.Failure{
-		spendcap.FlexTier: {Status: 429, Code: "resource_unavailable", RetryAfter: 20 * time.Second},
-		spendcap.FastTier: {Status: 429, Code: "rate_limit_error", RetryAfter: 20 * time.Second},
+	for tier, refusal := range map[spendcap.ServiceTier]*scheduler.Failure{
+		spendcap.ServiceTierFlex: {Status: 429, Code: "resource_unavailable", RetryAfter: 20 * time.Second},
+		spendcap.ServiceTierFast: {Status: 429, Code: "rate_limit_error", RetryAfter: 20 * time.Second},
 	} {
 		inBubble(t, scheduler.Config{}, func(t *testing.T, r *rig) {
 			start, special := time.Now(), batch("a")

@@ -176,9 +176,9 @@ func (c *Call) tier() route.Tier {
 		return route.Standard
 	}
 	switch part := &c.Bill.Parts[0]; {
-	case part.ServiceTier == spendcap.FlexTier:
+	case part.ServiceTier == spendcap.ServiceTierFlex:
 		return route.Flex
-	case part.ServiceTier == spendcap.FastTier && part.Provider != "openai": // OpenAI's shares the standard limits
+	case part.ServiceTier == spendcap.ServiceTierFast && part.Provider != "openai": // OpenAI's shares the standard limits
 		return route.Fast
 	}
 	return route.Standard

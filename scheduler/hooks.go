@@ -106,6 +106,18 @@ func (a *attempt) named(e Event) Event {
 	return e
 }
 
+// settleHold charges a result. If there is an event to send, it also marks the result as
+// estimated where the ledger lacks a rate for it.
+func (a *attempt) settleHold(ctx context.Context, r *spendcap.Result) (spendcap.Money, error) {
+	estimated := r.Estimated
+	if !estimated && a.job.watched() != nil {
+		_, estimated = a.hold.Quote(r)
+	}
+	cost, err := a.hold.Settle(ctx, a.seat.Tokens(r.Usage), r)
+	r.Estimated = estimated
+	return cost, err
+}
+
 func (a *attempt) emitFinished(via context.Context, r *spendcap.Result, cost spendcap.Money, status int16, v *verdict, last bool) {
 	if a.job.watched() != nil {
 		a.emit(via, Event{

@@ -240,7 +240,7 @@ func (j *job) start(ctx context.Context, a *attempt, now timeline.Instant) (*Per
 	a.started, a.wait, a.model, a.number = now, now.Sub(j.since), cmp.Or(a.seat.Model(), j.model), int(j.permits)
 	member := a.seat.Route()
 	if a.pooled || member.Pool() != nil {
-		a.hold.Choose(spendcap.Target{Model: a.model, Route: member.Name()}, j.bill())
+		a.hold.Choose(spendcap.Target{Model: a.model, Route: member.Name()})
 	}
 	a.startTrace()
 	p := &Permit{
@@ -315,7 +315,7 @@ func (p *Permit) finish(callErr error, mayRetry bool) (next retry, err error) {
 	}
 
 	var cost spendcap.Money
-	a.endHold(was, now, func() { cost, err = a.hold.Settle(hooks, a.seat.Tokens(result.Usage), &result) })
+	a.endHold(was, now, func() { cost, err = a.settleHold(hooks, &result) })
 	if next.job == nil && was.state == permitOpen {
 		err = cmp.Or(a.job.takeAbandoned().settle(hooks, v.err == nil || was.output), err)
 	}

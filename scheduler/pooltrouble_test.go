@@ -176,7 +176,7 @@ func TestStreamsUnderWayAreSuccesses(t *testing.T) {
 func TestLongWaitOfATierBindsOnlyThatTier(t *testing.T) {
 	r := onMock(t, scheduler.Config{})
 	fast := call("a")
-	fast.Bill = &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.FastTier, Usage: standardUsage}}}
+	fast.Bill = &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.ServiceTierFast, Usage: standardUsage}}}
 	r.fail(fast, &scheduler.Failure{Status: 429, Message: "fast mode", RetryAfter: 2 * time.Minute})
 	_, err := r.Acquire(t.Context(), call("a"))
 	assert.NoError(t, err)

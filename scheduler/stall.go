@@ -146,7 +146,7 @@ func (a *abandoned) settle(ctx context.Context, answered bool) error {
 	if answered {
 		a.result.Usage, a.result.Estimated = spendcap.Usage{}, false
 	}
-	cost, err := a.hold.Settle(ctx, a.seat.Tokens(a.result.Usage), &a.result)
+	cost, err := a.settleHold(ctx, &a.result)
 	a.emitFinished(ctx, &a.result, cost, 0, &verdict{err: ErrStalled, class: ClassOutage}, false)
 	return err
 }

@@ -39,9 +39,10 @@ func (s *Scheduler) turnEstimator() func(gate.Tenant) int64 {
 // which must come before its hold ends. The step runs that function, and may come later.
 func (a *attempt) turnSettler(result spendcap.Result) func(context.Context, timeline.Instant) {
 	j := a.job
+	spent, _ := a.hold.Quote(&result)
 	turn := Turn{
 		Tenant: j.tenant.Name(), User: j.User(), Model: a.model, Route: a.seat.Route().Name(),
-		Usage: result.Usage, Cost: a.hold.Quote(&result), Duration: result.Duration,
+		Usage: result.Usage, Cost: spent, Duration: result.Duration,
 	}
 	return func(ctx context.Context, now timeline.Instant) {
 		var cost int64

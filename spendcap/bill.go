@@ -13,8 +13,8 @@ type Bill struct {
 	Parts []Part `json:"parts"`
 	// RequestID is the provider's name for the request, for the record.
 	RequestID string `json:"request_id,omitzero"`
-	// Providers, by route, replaces the parts' Provider for a call on that route.
-	Providers map[string]string `json:"providers,omitzero"`
+	// RouteProviders, by route, replaces the parts' Provider for a call on that route.
+	RouteProviders map[string]string `json:"route_providers,omitzero"`
 }
 
 // FixedCost returns the bill for work whose cost is known in money. It needs no price.
@@ -30,17 +30,17 @@ type Part struct {
 	// Deployment says that Model is a name of the account's own, so that a likeness
 	// to a model's name proves nothing.
 	Deployment bool `json:"deployment,omitzero"`
-	// Mapped says that you chose Model for its price. If Provider has no entry for it,
+	// AnyProvider says that you chose Model for its price. If Provider has no entry for it,
 	// the one that the name alone finds stands in, and the charge is an estimate.
-	Mapped bool `json:"mapped,omitzero"`
-	// Served is the model that the reply names.
-	Served string `json:"served,omitzero"`
+	AnyProvider bool `json:"any_provider,omitzero"`
+	// ServedModel is the model that the reply names.
+	ServedModel string `json:"served_model,omitzero"`
 	// Variant is an image's quality and size, as the file puts them before a model's
 	// name: "hd/1024-x-1792".
 	Variant string `json:"variant,omitzero"`
 	// ServiceTier and Region select rates. Empty means the standard ones.
-	ServiceTier string `json:"service_tier,omitzero"`
-	Region      string `json:"region,omitzero"`
+	ServiceTier ServiceTier `json:"service_tier,omitzero"`
+	Region      string      `json:"region,omitzero"`
 
 	Usage Usage `json:"usage,omitzero"`
 	// Estimated says that the provider did not report Usage.
@@ -50,9 +50,9 @@ type Part struct {
 
 	// Cost, if set, is the charge for this part, whatever its price.
 	Cost *Money `json:"cost,omitzero"`
-	// Stated is what the provider says that it charged. It is the charge unless the
+	// ReportedCost is what the provider says that it charged. It is the charge unless the
 	// model has a price of your own.
-	Stated *Money `json:"stated,omitzero"`
+	ReportedCost *Money `json:"reported_cost,omitzero"`
 }
 
 // Count is an amount of a unit other than the four of [Usage].
@@ -105,13 +105,13 @@ func (p *Part) validate() error {
 		return fmt.Errorf("Usage.%w", firstNegative(u.Input, u.CacheRead, u.CacheWrite, u.Output))
 	case p.Cost != nil && *p.Cost < 0:
 		return badField("Cost", "is negative: %v", *p.Cost)
-	case p.Stated != nil && *p.Stated < 0:
-		return badField("Stated", "is negative: %v", *p.Stated)
-	case !isLabel(p.ServiceTier) || !isLabel(p.Region):
+	case p.ReportedCost != nil && *p.ReportedCost < 0:
+		return badField("ReportedCost", "is negative: %v", *p.ReportedCost)
+	case !isLabel(string(p.ServiceTier)) || !isLabel(p.Region):
 		return badField("ServiceTier", "and Region are %.60q and %.60q; %s", p.ServiceTier, p.Region, labelRule)
-	case max(len(p.Provider), len(p.Model), len(p.Served), len(p.Variant)) > MaxName:
+	case max(len(p.Provider), len(p.Model), len(p.ServedModel), len(p.Variant)) > MaxName:
 		return cmp.Or(tooLong("Provider", p.Provider, MaxName), tooLong("Model", p.Model, MaxName),
-			tooLong("Served", p.Served, MaxName), tooLong("Variant", p.Variant, MaxName))
+			tooLong("ServedModel", p.ServedModel, MaxName), tooLong("Variant", p.Variant, MaxName))
 	}
 	for i, c := range p.Counts {
 		switch {

@@ -53,9 +53,9 @@ func TestPartPaysItsRates(t *testing.T) {
 		estimated bool
 	}{
 		"a fee for the request":         {spendcap.Part{Usage: tokens}, 13, false},
-		"the batch tier":                {spendcap.Part{Usage: tokens, ServiceTier: spendcap.BatchTier}, 7, false},
-		"reasoning follows the output":  {spendcap.Part{Usage: tokens, ServiceTier: spendcap.PriorityTier, Counts: count(spendcap.ReasoningTokens, 5000)}, 37, false},
-		"a tier rises with the prompt":  {spendcap.Part{Usage: long, ServiceTier: spendcap.PriorityTier}, 601, true},
+		"the batch tier":                {spendcap.Part{Usage: tokens, ServiceTier: spendcap.ServiceTierBatch}, 7, false},
+		"reasoning follows the output":  {spendcap.Part{Usage: tokens, ServiceTier: spendcap.ServiceTierPriority, Counts: count(spendcap.ReasoningTokens, 5000)}, 37, false},
+		"a tier rises with the prompt":  {spendcap.Part{Usage: long, ServiceTier: spendcap.ServiceTierPriority}, 601, true},
 		"sound with no rate of its own": {spendcap.Part{Usage: tokens, Counts: count(spendcap.AudioInputTokens, 10)}, 13, true},
 		"one of two keys for a second":  {spendcap.Part{Model: "ear", Counts: count(spendcap.Milliseconds, 100_000)}, 1, false},
 		"a region's own entry":          {spendcap.Part{Provider: "bedrock/eu-west-2", Model: "v.m", Usage: long}, 600, false},
@@ -102,14 +102,14 @@ func TestOwnPriceIsKnownAfterATripThroughJSON(t *testing.T) {
 		require.NoError(t, json.Unmarshal(text, &read))
 		require.Equal(t, prices, read)
 
-		record, err := recordOf(t, read, spendcap.Part{Provider: "azure", Usage: spendcap.Usage{Input: 1e6}, Stated: new(cent)})
+		record, err := recordOf(t, read, spendcap.Part{Provider: "azure", Usage: spendcap.Usage{Input: 1e6}, ReportedCost: new(cent)})
 		require.NoError(t, err)
 		assert.Equal(t, want, record.Cost)
 	}
 }
 
 func TestLoaderSaysWhatItLeftOut(t *testing.T) {
-	_, omitted, err := spendcap.ReadLiteLLM(strings.NewReader(billFile), nil)
+	omitted, err := spendcap.CheckLiteLLM(strings.NewReader(billFile))
 	require.NoError(t, err)
 	var names []string
 	for _, o := range omitted {

@@ -22,6 +22,7 @@ type call struct {
 	markup     markup
 	budgets    []Budget
 	names      []string     // of their accounts
+	bill       *Bill        // that it was admitted with
 	prices     *priceList   // as at admission
 	price      *Price       // of a call that pays for four counts alone
 	reserved   *reservation // of any other
@@ -38,7 +39,7 @@ func (c *call) describe(in *Call) {
 	c.tenant, c.model, c.route, c.batch = in.Tenant, in.Model, in.Route, in.Batch
 	c.estimate, c.state, c.id = in.Estimate, unknown, ""
 	c.budgets = append(c.budgets[:0], in.Budgets...)
-	c.user, c.markup = in.User, markupOf(in)
+	c.user, c.markup, c.bill = in.User, markupOf(in), in.Bill
 	c.names, c.sharedNames, c.lifetimes, c.tags = c.names[:0], c.sharedNames[:0], c.lifetimes[:0], c.tags[:0]
 	for i := range in.Budgets {
 		b := &in.Budgets[i]

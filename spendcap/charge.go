@@ -39,7 +39,7 @@ func (c *call) pricer() pricer {
 }
 
 // reserve works out what the call is to hold.
-func (c *call) reserve(b *Bill, force bool) (err error) {
+func (c *call) reserve(force bool) (err error) {
 	c.price, c.reserved = &noPrice, nil
 	found := c.prices.find("", c.model)
 	c.model = found.name
@@ -48,8 +48,8 @@ func (c *call) reserve(b *Bill, force bool) (err error) {
 		t = c.ledger.fallback // tokens say nothing of what this model bills
 	}
 	switch {
-	case b.hasParts():
-		err = c.reserveBill(b)
+	case c.bill.hasParts():
+		err = c.reserveBill(c.bill)
 	case t != nil && !t.plain:
 		err = c.reserveBill(&Bill{Parts: []Part{{Usage: c.estimate}}})
 	default:
@@ -70,7 +70,7 @@ func (c *call) reserveBill(b *Bill) error {
 		return err
 	}
 	first := &b.Parts[0]
-	r := &reservation{providers: b.Providers, like: Part{
+	r := &reservation{providers: b.RouteProviders, like: Part{
 		Provider: first.Provider, Model: first.Model, ServiceTier: first.ServiceTier, Region: first.Region,
 	}}
 	pr := c.pricer()
@@ -95,9 +95,9 @@ func (c *call) chargeEstimate(ch *charge) {
 	}
 }
 
-// bill prices a result. One that makes no sense is charged the estimate, since
+// charge prices a result. One that makes no sense is charged the estimate, since
 // the call was sent, and is reported.
-func (c *call) bill(r *Result) (ch charge, _ error) {
+func (c *call) charge(r *Result) (ch charge, _ error) {
 	ch = charge{Result: *r, unpriced: c.unpriced}
 	defer c.markUp(&ch)
 	ch.Outcome = cmp.Or(r.Outcome, Succeeded)
@@ -138,7 +138,7 @@ func (c *call) chargeTokens(ch *charge) error {
 	}
 	part := r.like
 	part.Usage = ch.Usage
-	return c.chargeBill(&Bill{Parts: []Part{part}, Providers: r.providers}, ch)
+	return c.chargeBill(&Bill{Parts: []Part{part}, RouteProviders: r.providers}, ch)
 }
 
 func (c *call) chargeBill(b *Bill, ch *charge) error {

@@ -97,7 +97,7 @@ var csvColumns = []struct {
 	{"note", func(r *Record) string { return textCell(r.Note) }},
 	{"request_id", func(r *Record) string { return textCell(r.RequestID) }},
 	{"priced_as", func(r *Record) string { return textCell(r.PricedAs) }},
-	{"service_tier", func(r *Record) string { return textCell(r.ServiceTier) }},
+	{"service_tier", func(r *Record) string { return textCell(string(r.ServiceTier)) }},
 	{"items", func(r *Record) string { return cmp.Or(jsonCell(r.Items), "[]") }},
 	{"user", func(r *Record) string { return textCell(r.User) }},
 	{"lifetimes", func(r *Record) string { return cmp.Or(jsonCell(r.Lifetimes), "[]") }},

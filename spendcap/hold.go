@@ -21,37 +21,29 @@ type Hold struct {
 // admission, and returns that cost. A Usage that is negative or too large is
 // charged the estimate and gives an error.
 func (h Hold) Settle(ctx context.Context, r Result) (Money, error) {
-	cost, _, err := h.Charge(ctx, &r)
-	return cost, err
-}
-
-// Charge is Settle that also says whether the record is marked as estimated, as it
-// is when something on the bill has no rate.
-func (h Hold) Charge(ctx context.Context, r *Result) (cost Money, estimated bool, err error) {
 	c := h.lock()
 	if c == nil {
-		return 0, false, nil
+		return 0, nil
 	}
-	ch, invalid := c.bill(r)
-	err = c.ledger.finishAndUnlock(ctx, c, &ch)
+	ch, invalid := c.charge(&r)
+	err := c.ledger.finishAndUnlock(ctx, c, &ch)
 	if invalid != nil && err != nil {
-		err = fmt.Errorf("%w; %w", invalid, err)
-	} else if invalid != nil {
-		err = invalid
+		return ch.cost, fmt.Errorf("%w; %w", invalid, err)
 	}
-	return ch.cost, ch.Estimated, err
+	return ch.cost, cmp.Or(invalid, err)
 }
 
-// Quote returns what the provider's cost of a result would be, with no markup, and
-// changes nothing. It is 0 once the hold has ended.
-func (h Hold) Quote(r *Result) Money {
+// Quote prices a result as Settle would, and changes nothing. It returns the provider's
+// cost, without any markup, and whether the record would be marked as estimated. Once
+// the hold has ended, it returns 0 and false.
+func (h Hold) Quote(r Result) (cost Money, estimated bool) {
 	c := h.lock()
 	if c == nil {
-		return 0
+		return 0, false
 	}
 	defer c.shard.mu.Unlock()
-	ch, _ := c.bill(r) // Settle reports it
-	return cmp.Or(ch.providerCost, ch.cost)
+	ch, _ := c.charge(&r) // Settle reports a bad result
+	return cmp.Or(ch.providerCost, ch.cost), ch.Estimated
 }
 
 // Cancel frees the hold of a call that was never sent. It costs 0 and leaves no record.

@@ -14,9 +14,10 @@ type invoice struct {
 	items []Item
 
 	// These describe the first part that has an entry.
-	rates          Rates
-	pricedAs, tier string
-	described      bool
+	rates     Rates
+	pricedAs  string
+	tier      ServiceTier
+	described bool
 
 	estimated bool
 	unpriced  bool // some part has no price at all
@@ -36,7 +37,7 @@ type pricer struct {
 // price returns false if the cost is too large for Money. b must be valid.
 func (pr *pricer) price(b *Bill, inv *invoice) bool {
 	inv.items = inv.room[:0]
-	provider, moved := b.Providers[pr.route]
+	provider, moved := b.RouteProviders[pr.route]
 	for _, p := range b.Parts {
 		if moved {
 			p.Provider = provider
@@ -50,7 +51,7 @@ func (pr *pricer) addPart(p *Part, inv *invoice) {
 	t, sure := pr.entry(p)
 	cost := p.Cost
 	if cost == nil && (t == nil || !t.own || t == pr.fallback || !sure) {
-		cost = p.Stated
+		cost = p.ReportedCost
 	}
 	if cost != nil {
 		inv.usage = inv.usage.plus(reportedUsage(p))
@@ -95,8 +96,8 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 		}
 	}
 	t, sure := asked.tariff, true
-	if p.Served != "" && p.Served != asked.name {
-		served := pr.list.find(p.Provider, p.Served)
+	if p.ServedModel != "" && p.ServedModel != asked.name {
+		served := pr.list.find(p.Provider, p.ServedModel)
 		switch {
 		case t != nil && t.own:
 		case served.tariff == nil:
@@ -108,7 +109,7 @@ func (pr *pricer) entry(p *Part) (*tariff, bool) {
 	if p.Variant != "" && (t == nil || !t.own && (!t.byTokens || p.Usage == Usage{} || p.Estimated && p.Usage.prompt() == 0)) {
 		t = cmp.Or(pr.list.variant(p.Provider, p.Variant, asked.name), t)
 	}
-	if t == nil && p.Mapped {
+	if t == nil && p.AnyProvider {
 		t = pr.list.find("", asked.name).tariff
 		sure = t == nil
 	}

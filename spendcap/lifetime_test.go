@@ -104,7 +104,7 @@ func TestMarkupAppliesToHoldsLapsesAndCharges(t *testing.T) {
 		c := spendcap.Call{Tenant: "a", Markup: 1.2, Estimate: spendcap.Usage{Input: 100}, Targets: []spendcap.Target{{Model: "m"}, {Model: "cheap"}}}
 		h, err := l.Admit(t.Context(), c)
 		require.NoError(t, err)
-		h.Choose(spendcap.Target{Model: "cheap"}, nil)
+		h.Choose(spendcap.Target{Model: "cheap"})
 		require.Equal(t, 120*spendcap.Cent, l.balance(spendcap.Budget{}).Held)
 		require.NoError(t, h.Expire(t.Context()))
 		require.Equal(t, 12*spendcap.Cent, l.balance(spendcap.Budget{}).Spent)

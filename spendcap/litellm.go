@@ -31,40 +31,46 @@ var ErrBadEntries = errors.New("bad entries were left out")
 // error then names it and matches [ErrBadEntries], and the other prices are
 // returned with it, ready for use. After any other error there are none.
 func LoadLiteLLM(r io.Reader, overrides Prices) (Prices, error) {
-	prices, _, err := ReadLiteLLM(r, overrides)
-	return prices, err
-}
-
-// Omission is an entry of LiteLLM's file, or one of its prices, that was left out.
-type Omission struct {
-	Model string
-	// Key is empty if the whole entry was left out.
-	Key    string
-	Reason string
-}
-
-// ReadLiteLLM is [LoadLiteLLM] that also says what it left out, in order of model.
-func ReadLiteLLM(r io.Reader, overrides Prices) (Prices, []Omission, error) {
 	if err := overrides.validate(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	entries, err := readEntries(r)
 	if err != nil {
-		return nil, nil, fmt.Errorf("spendcap: LiteLLM prices: %w", err)
+		return nil, fmt.Errorf("spendcap: LiteLLM prices: %w", err)
 	}
-	prices, omitted, bad := priceEntries(entries, overrides)
+	prices, _, bad := priceEntries(entries, overrides)
 	if len(prices) == 0 && !overridesAny(overrides, entries) {
 		bad = cmp.Or(bad, errors.New("no entry has an input_cost_per_token or another price"))
-		return nil, omitted, fmt.Errorf("spendcap: LiteLLM prices: %w", bad)
+		return nil, fmt.Errorf("spendcap: LiteLLM prices: %w", bad)
 	}
 	for model, price := range overrides {
 		price.Source = "" // it is the operator's, even if it was once read from a file
 		prices[model] = price
 	}
 	if bad != nil {
-		return prices, omitted, fmt.Errorf("spendcap: LiteLLM prices: %w: %w", ErrBadEntries, bad)
+		return prices, fmt.Errorf("spendcap: LiteLLM prices: %w: %w", ErrBadEntries, bad)
 	}
-	return prices, omitted, nil
+	return prices, nil
+}
+
+// Omission is an entry of LiteLLM's file, or one price in an entry, that
+// [LoadLiteLLM] leaves out.
+type Omission struct {
+	Model string
+	// Key is the price's key in the file. It is empty if the whole entry is left out.
+	Key    string
+	Reason string
+}
+
+// CheckLiteLLM lists what [LoadLiteLLM] leaves out of a price file, sorted by model.
+// It returns an error only if the file as a whole cannot be read.
+func CheckLiteLLM(r io.Reader) ([]Omission, error) {
+	entries, err := readEntries(r)
+	if err != nil {
+		return nil, fmt.Errorf("spendcap: LiteLLM prices: %w", err)
+	}
+	_, omitted, _ := priceEntries(entries, nil) // bad entries are among the omissions
+	return omitted, nil
 }
 
 // priceEntries returns the prices that it can read, and what is wrong with the others.

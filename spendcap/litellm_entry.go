@@ -21,6 +21,7 @@ const (
 	liteSearch     = "search_context_cost_per_query"
 	liteRanges     = "tiered_pricing"
 	liteFactors    = "provider_specific_entry"
+	liteFast       = "fast"
 	liteUplift     = "regional_processing_uplift_multiplier_"
 )
 
@@ -29,6 +30,8 @@ var (
 	liteKey = regexp.MustCompile(`^(.*?)(?:_above_([1-9]\d{0,8})k_tokens)?(?:_(priority|flex|batches))?$`)
 	// liteOtherUnit matches the price of a call's input or output in any unit.
 	liteOtherUnit = regexp.MustCompile(`^(input|output)_cost_per_`)
+	// liteTiers maps the ending of a key to its service tier.
+	liteTiers = map[string]ServiceTier{"priority": ServiceTierPriority, "flex": ServiceTierFlex, "batches": ServiceTierBatch}
 
 	errNoPrice = errors.New("it has no price that can be applied")
 )
@@ -42,7 +45,7 @@ func (f liteFields) has(key string) bool { return f[key] != nil && string(f[key]
 type liteEntry struct {
 	liteFields
 	mode    string
-	rates   []Rate
+	rates   []ExtraRate
 	omitted []Omission // of keys
 }
 
@@ -61,7 +64,7 @@ func readEntry(model string, fields liteFields) (Price, []Omission, error) {
 	if err != nil {
 		return Price{}, nil, err
 	}
-	p.Extra = Extra(append(p.Extra.List(), e.multiples(p.allRates())...)...)
+	p.Extra = NewExtraRates(append(p.Extra.List(), e.multiples(p.allRates())...)...)
 	p.Source = p.source(model, provider)
 	return p, e.omitted, p.validate()
 }
@@ -114,7 +117,7 @@ func (e *liteEntry) readKeys(fields liteFields, above int64) error {
 		var err error
 		r.Price, err = liteAmount(key, prices[key], u.priced())
 		standard := u.kind == tokenTotal && r.ServiceTier == ""
-		taken := slices.IndexFunc(e.rates, func(have Rate) bool { return compareRates(have, r) == 0 })
+		taken := slices.IndexFunc(e.rates, func(have ExtraRate) bool { return compareRates(have, r) == 0 })
 		switch {
 		case err != nil && standard:
 			return err
@@ -162,18 +165,18 @@ func priceKeys(fields liteFields) liteFields {
 
 // meaning returns the rate that a key gives, without its price, and the key's place
 // among those of its unit.
-func (e *liteEntry) meaning(key string) (Rate, int) {
+func (e *liteEntry) meaning(key string) (ExtraRate, int) {
 	parts := liteKey.FindStringSubmatch(key)
 	if parts == nil {
-		return Rate{}, 0
+		return ExtraRate{}, 0
 	}
 	thousands, _ := strconv.ParseInt(parts[2], 10, 64) // at most nine digits, or none
 	for _, u := range units {
 		if place := slices.Index(u.keys, parts[1]); place >= 0 && (u.modes == nil || slices.Contains(u.modes, e.modeOrGuess(u))) {
-			return Rate{Unit: u.unit, Above: thousands * 1000, ServiceTier: strings.Replace(parts[3], "batches", BatchTier, 1)}, place
+			return ExtraRate{Unit: u.unit, Above: thousands * 1000, ServiceTier: liteTiers[parts[3]]}, place
 		}
 	}
-	return Rate{}, 0
+	return ExtraRate{}, 0
 }
 
 // modeOrGuess lets an entry with neither a mode nor token prices be of any mode.
@@ -190,7 +193,7 @@ func (e *liteEntry) preference(key string) int {
 }
 
 func (e *liteEntry) billSearchesOnce() {
-	e.rates = slices.DeleteFunc(e.rates, func(r Rate) bool { return r.Unit.isWebSearch() && r.Unit != WebSearches })
+	e.rates = slices.DeleteFunc(e.rates, func(r ExtraRate) bool { return r.Unit.isWebSearch() && r.Unit != WebSearches })
 	for i := range e.rates {
 		if e.rates[i].Unit == WebSearches {
 			e.rates[i].Unit = SearchingRequests
@@ -201,7 +204,7 @@ func (e *liteEntry) billSearchesOnce() {
 // price puts the standard token rates in their fields, and the rest in Extra.
 func (e *liteEntry) price() (Price, error) {
 	steps := map[int64]*Tier{0: {}}
-	var extra []Rate
+	var extra []ExtraRate
 	for _, r := range e.rates {
 		i := slices.Index(totals[:], r.Unit)
 		if i < 0 || r.ServiceTier != "" {
@@ -219,7 +222,7 @@ func (e *liteEntry) price() (Price, error) {
 	if !e.has(liteInput) && base.Output > 0 {
 		base.Input = cmp.Or(e.rate(AudioInputTokens, 0), e.rate(ImageInputTokens, 0))
 	}
-	p := Price{Extra: Extra(extra...)}
+	p := Price{Extra: NewExtraRates(extra...)}
 	if !e.pricesTokens(base) {
 		if p.billsTokens() {
 			return Price{}, errNoPrice
@@ -265,7 +268,7 @@ func (e *liteEntry) pricesTokens(base *Tier) bool {
 
 // multiples returns the token rates that the entry gives as factors: for the fast
 // tier, and then for each region, since the two stack.
-func (e *liteEntry) multiples(rates []Rate) []Rate {
+func (e *liteEntry) multiples(rates []ExtraRate) []ExtraRate {
 	var factors liteFields
 	if json.Unmarshal(e.liteFields[liteFactors], &factors) != nil || factors == nil {
 		factors = liteFields{}
@@ -275,15 +278,15 @@ func (e *liteEntry) multiples(rates []Rate) []Rate {
 			factors[region] = raw
 		}
 	}
-	rates = slices.DeleteFunc(rates, func(r Rate) bool { return !r.Unit.info().isToken() })
-	var fast, regional []Rate
-	for _, r := range e.times(rates, FastTier, factors[FastTier]) {
+	rates = slices.DeleteFunc(rates, func(r ExtraRate) bool { return !r.Unit.info().isToken() })
+	var fast, regional []ExtraRate
+	for _, r := range e.times(rates, liteFast, factors[liteFast]) {
 		if r.ServiceTier == "" {
-			r.ServiceTier = FastTier
+			r.ServiceTier = ServiceTierFast
 			fast = append(fast, r)
 		}
 	}
-	delete(factors, FastTier)
+	delete(factors, liteFast)
 	for _, region := range slices.Sorted(maps.Keys(factors)) {
 		if len(regional) > maxRates {
 			break // validation refuses the entry
@@ -296,7 +299,7 @@ func (e *liteEntry) multiples(rates []Rate) []Rate {
 	return append(fast, regional...)
 }
 
-func (e *liteEntry) times(rates []Rate, name string, raw json.RawMessage) []Rate {
+func (e *liteEntry) times(rates []ExtraRate, name string, raw json.RawMessage) []ExtraRate {
 	if raw == nil {
 		return nil
 	}

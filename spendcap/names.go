@@ -27,15 +27,12 @@ var (
 //     is not zero.
 //
 // No other part of a name is dropped, so gpt-4o-mini never pays as gpt-4o.
-func (p Prices) Match(model string) (name string, ok bool) { return p.MatchAt("", model) }
-
-// MatchAt is Match for a call that a known provider bills, named as in
-// [Part.Provider]. Of LiteLLM's entries it takes only that provider's. An entry of
-// your own comes first: one under the provider's name, or one that Match finds.
-func (p Prices) MatchAt(provider, model string) (name string, ok bool) {
-	return p.match(provider, model, p.behindProviders)
+func (p Prices) Match(model string) (name string, ok bool) {
+	return p.match("", model, p.behindProviders)
 }
 
+// match is Match for a call that a provider may be known to bill. Of LiteLLM's entries
+// it then takes only that provider's, and an entry of the user's own comes first.
 func (p Prices) match(provider, model string, behind func() map[string]string) (string, bool) {
 	byName, found := p.matchShorter(model)
 	if provider != "" {

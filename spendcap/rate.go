@@ -11,58 +11,63 @@ import (
 	"strings"
 )
 
-// The service tiers that LiteLLM's file has prices for. The standard one is "".
+// ServiceTier is a class of service that a provider sells at prices of its own. The
+// empty ServiceTier is the standard one. Any other name of lower-case letters, digits,
+// "_" and "-" may be used too, if [Price.Extra] has rates for it.
+type ServiceTier string
+
+// The service tiers that LiteLLM's file has prices for.
 const (
-	PriorityTier = "priority"
-	FlexTier     = "flex"
-	BatchTier    = "batch"
-	FastTier     = "fast"
+	ServiceTierPriority ServiceTier = "priority"
+	ServiceTierFlex     ServiceTier = "flex"
+	ServiceTierBatch    ServiceTier = "batch"
+	ServiceTierFast     ServiceTier = "fast"
 )
 
 // Rate is one price of a model, besides those of its standard tokens.
-type Rate struct {
+type ExtraRate struct {
 	Unit Unit `json:"unit"`
 	// Price is for a million tokens, pixels or characters, for a second, or for one
 	// of anything else. 0 is free.
 	Price Money `json:"price"`
 	// ServiceTier and Region, if set, keep the rate to requests that were served so.
-	ServiceTier string `json:"service_tier,omitzero"`
-	Region      string `json:"region,omitzero"`
+	ServiceTier ServiceTier `json:"service_tier,omitzero"`
+	Region      string      `json:"region,omitzero"`
 	// Above keeps it to prompts of more tokens than this, as in a [Tier].
 	Above int64 `json:"above,omitzero"`
 }
 
 // ExtraRates is a set of rates in a form that can be compared with ==. Make one
-// with [Extra]. In JSON it is a list of [Rate].
+// with [Extra]. In JSON it is a list of [ExtraRate].
 type ExtraRates string
 
 // maxRates bounds the work of pricing one request.
 const maxRates = 512
 
 // Extra returns the set of these rates. Of two for the same thing, the later stands.
-func Extra(rates ...Rate) ExtraRates {
+func NewExtraRates(rates ...ExtraRate) ExtraRates {
 	rates = slices.Clone(rates)
 	slices.Reverse(rates)
 	slices.SortStableFunc(rates, compareRates)
 	var text strings.Builder
-	for _, r := range slices.CompactFunc(rates, func(a, b Rate) bool { return compareRates(a, b) == 0 }) {
+	for _, r := range slices.CompactFunc(rates, func(a, b ExtraRate) bool { return compareRates(a, b) == 0 }) {
 		// A bad name is escaped, to be refused with the Price that holds it.
-		fmt.Fprintf(&text, "%s,%s,%s,%d,%d;", url.QueryEscape(string(r.Unit)), url.QueryEscape(r.ServiceTier),
+		fmt.Fprintf(&text, "%s,%s,%s,%d,%d;", url.QueryEscape(string(r.Unit)), url.QueryEscape(string(r.ServiceTier)),
 			url.QueryEscape(r.Region), r.Above, int64(r.Price))
 	}
 	return ExtraRates(text.String())
 }
 
-func compareRates(a, b Rate) int {
+func compareRates(a, b ExtraRate) int {
 	return cmp.Or(cmp.Compare(a.Region, b.Region), cmp.Compare(a.ServiceTier, b.ServiceTier),
 		cmp.Compare(a.Unit, b.Unit), cmp.Compare(a.Above, b.Above))
 }
 
 // List returns the rates.
-func (e ExtraRates) List() []Rate {
-	var rates []Rate
+func (e ExtraRates) List() []ExtraRate {
+	var rates []ExtraRate
 	for rest := string(e); rest != ""; {
-		var r Rate
+		var r ExtraRate
 		r, rest = cutRate(rest)
 		rates = append(rates, r)
 	}
@@ -70,7 +75,7 @@ func (e ExtraRates) List() []Rate {
 }
 
 // cutRate reads the first rate of text. One that cannot be read has no Unit.
-func cutRate(text string) (r Rate, rest string) {
+func cutRate(text string) (r ExtraRate, rest string) {
 	text, rest, _ = strings.Cut(text, ";")
 	var fields [5]string
 	for i := range fields {
@@ -79,9 +84,9 @@ func cutRate(text string) (r Rate, rest string) {
 	above, badAbove := strconv.ParseInt(fields[3], 10, 64)
 	price, badPrice := strconv.ParseInt(fields[4], 10, 64)
 	if badAbove != nil || badPrice != nil {
-		return Rate{}, rest
+		return ExtraRate{}, rest
 	}
-	return Rate{Unit: Unit(fields[0]), ServiceTier: fields[1], Region: fields[2], Above: above, Price: Money(price)}, rest
+	return ExtraRate{Unit: Unit(fields[0]), ServiceTier: ServiceTier(fields[1]), Region: fields[2], Above: above, Price: Money(price)}, rest
 }
 
 func (e ExtraRates) validate() error {
@@ -89,12 +94,12 @@ func (e ExtraRates) validate() error {
 		return badField("Extra", "has %d rates; the limit is %d", n, maxRates)
 	}
 	for rest := string(e); rest != ""; {
-		var r Rate
+		var r ExtraRate
 		r, rest = cutRate(rest)
 		switch {
 		case r.Unit == "":
 			return badField("Extra", "has a rate with no Unit")
-		case !isLabel(string(r.Unit)) || !isLabel(r.ServiceTier) || !isLabel(r.Region):
+		case !isLabel(string(r.Unit)) || !isLabel(string(r.ServiceTier)) || !isLabel(r.Region):
 			return badField("Extra", "has a rate for %.60q, %.60q, %.60q; %s", r.Unit, r.ServiceTier, r.Region, labelRule)
 		case r.Price < 0 || r.Above < 0:
 			return badField("Extra", "has a negative Price or Above for %s", r.Unit)
@@ -129,12 +134,12 @@ func (e ExtraRates) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON refuses unknown fields.
 func (e *ExtraRates) UnmarshalJSON(data []byte) error {
-	var rates []Rate
+	var rates []ExtraRate
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&rates); err != nil {
 		return fmt.Errorf("spendcap: extra rates: %w", err)
 	}
-	*e = Extra(rates...)
+	*e = NewExtraRates(rates...)
 	return nil
 }

@@ -60,7 +60,7 @@ type Record struct {
 	// PricedAs names the entry of Prices that a [Bill] was priced by, if it is not Model.
 	PricedAs string `json:"priced_as,omitempty"`
 	// ServiceTier is empty for the standard one.
-	ServiceTier string `json:"service_tier,omitempty"`
+	ServiceTier ServiceTier `json:"service_tier,omitempty"`
 	// Items add up to the provider's cost, rounded up once. There are none if Usage at Rates does.
 	Items []Item `json:"items,omitempty"`
 

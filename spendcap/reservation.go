@@ -50,7 +50,7 @@ func (l *Ledger) Settle(ctx context.Context, r Reservation, result *Result) erro
 		_, err = l.step(ctx, c, "cancel ", l.remote.store.Cancel, c.entry(nil))
 		return err
 	}
-	ch, _ := c.bill(result) // the record is then marked as estimated
+	ch, _ := c.charge(result) // the record is then marked as estimated
 	entry := c.entry(&ch)
 	entry.Once = true // a repeat can come after a long outage
 	if _, err = l.step(ctx, c, "settle ", l.remote.store.Settle, entry); err == nil && l.onRecord != nil {

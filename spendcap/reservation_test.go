@@ -22,7 +22,7 @@ func TestReservationOutlivesItsLedger(t *testing.T) {
 		return l
 	}
 	millions := func(n int64) *spendcap.Bill {
-		return &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.BatchTier, Usage: spendcap.Usage{Input: n * 1e6}}}}
+		return &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.ServiceTierBatch, Usage: spendcap.Usage{Input: n * 1e6}}}}
 	}
 	budgets := []spendcap.Budget{{Cap: 10 * spendcap.Dollar, Period: spendcap.Month}}
 	reservation := func(id string) spendcap.Reservation {

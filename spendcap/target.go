@@ -12,11 +12,11 @@ type Target struct {
 func (c *call) reserveDearest(in *Call, force bool) error {
 	c.prices = c.ledger.prices.Load()
 	if len(in.Targets) == 0 {
-		return c.reserve(in.Bill, force)
+		return c.reserve(force)
 	}
 	reserveAt := func(t Target) error {
 		c.model, c.route, c.estimate = cmp.Or(t.Model, in.Model), t.Route, in.Estimate
-		return c.reserve(in.Bill, force)
+		return c.reserve(force)
 	}
 	dearest, most := Target{}, Money(-1)
 	for _, t := range in.Targets {
@@ -32,7 +32,7 @@ func (c *call) reserveDearest(in *Call, force bool) error {
 
 // Choose says where a call with several Targets is to run, given the Bill that it was
 // admitted with. Its record and its charge are then that target's. The model must be named.
-func (h Hold) Choose(t Target, bill *Bill) {
+func (h Hold) Choose(t Target) {
 	c := h.lock()
 	if c == nil {
 		return
@@ -40,7 +40,7 @@ func (h Hold) Choose(t Target, bill *Bill) {
 	defer c.shard.mu.Unlock()
 	if held, expected := c.held, c.expected; c.state != provisional {
 		c.model, c.route = t.Model, t.Route
-		if c.reserve(bill, true) != nil {
+		if c.reserve(true) != nil {
 			c.expected = expected
 		}
 		c.held = held

@@ -10,7 +10,7 @@ import (
 type tariff struct {
 	name  string // empty for the fallback price
 	price Price
-	rates []Rate // all of them, those of the Price's own fields too
+	rates []ExtraRate // all of them, those of the Price's own fields too
 	// own marks an entry that is not as LoadLiteLLM read it.
 	own bool
 	// byTokens is false if the entry bills by something else, so that its token
@@ -31,10 +31,10 @@ func (p *Price) billsTokens() bool {
 	if p.Input > 0 || p.Output > 0 {
 		return true
 	}
-	return !slices.ContainsFunc(p.Extra.List(), func(r Rate) bool { return r.Unit.info().kind == measure || r.Unit.info().entry != "" })
+	return !slices.ContainsFunc(p.Extra.List(), func(r ExtraRate) bool { return r.Unit.info().kind == measure || r.Unit.info().entry != "" })
 }
 
-func (p *Price) allRates() []Rate {
+func (p *Price) allRates() []ExtraRate {
 	rates := p.Extra.List()
 	if !p.billsTokens() {
 		return rates
@@ -42,13 +42,13 @@ func (p *Price) allRates() []Rate {
 	free := [...]bool{true, p.FreeCacheRead, p.FreeCacheWrite, true}
 	for i, price := range [...]Money{p.Input, p.CacheRead, p.CacheWrite, p.Output} {
 		if price > 0 || free[i] {
-			rates = append(rates, Rate{Unit: totals[i], Price: price})
+			rates = append(rates, ExtraRate{Unit: totals[i], Price: price})
 		}
 	}
 	for _, t := range p.Tiers {
 		for i, price := range [...]Money{t.Input, t.CacheRead, t.CacheWrite, t.Output} {
 			if price > 0 {
-				rates = append(rates, Rate{Unit: totals[i], Price: price, Above: t.Above})
+				rates = append(rates, ExtraRate{Unit: totals[i], Price: price, Above: t.Above})
 			}
 		}
 	}
@@ -56,27 +56,28 @@ func (p *Price) allRates() []Rate {
 }
 
 func (t *tariff) has(unit Unit) bool {
-	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.Unit == unit })
+	return slices.ContainsFunc(t.rates, func(r ExtraRate) bool { return r.Unit == unit })
 }
 
-func (t *tariff) hasTier(tier string) bool {
-	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.ServiceTier == tier })
+func (t *tariff) hasTier(tier ServiceTier) bool {
+	return slices.ContainsFunc(t.rates, func(r ExtraRate) bool { return r.ServiceTier == tier })
 }
 
 func (t *tariff) hasRegion(region string) bool {
-	return slices.ContainsFunc(t.rates, func(r Rate) bool { return r.Region == region })
+	return slices.ContainsFunc(t.rates, func(r ExtraRate) bool { return r.Region == region })
 }
 
 // terms are what a request's rates depend on.
 type terms struct {
-	tier, region string
-	prompt       int64
+	tier   ServiceTier
+	region string
+	prompt int64
 }
 
 // find returns the unit's rate in exactly that tier, or nil. A rate for the region
 // comes before one for anywhere, and then the one for the longest prompt.
-func (t *tariff) find(unit Unit, on terms) *Rate {
-	var best *Rate
+func (t *tariff) find(unit Unit, on terms) *ExtraRate {
+	var best *ExtraRate
 	for i := range t.rates {
 		r := &t.rates[i]
 		if r.Unit != unit || r.ServiceTier != on.tier || r.Region != "" && r.Region != on.region || r.Above > 0 && on.prompt <= r.Above {
@@ -101,7 +102,7 @@ const (
 // rate returns what a unit costs on these terms.
 func (t *tariff) rate(unit Unit, on terms) (Money, certainty) {
 	u, usual := unit.info(), terms{region: on.region, prompt: on.prompt}
-	if on.tier == BatchTier && u.isToken() && !t.hasTier(BatchTier) {
+	if on.tier == ServiceTierBatch && u.isToken() && !t.hasTier(ServiceTierBatch) {
 		// Providers state one discount for all models, and most entries leave it out.
 		price, sure := t.rate(unit, usual)
 		return price - price/2, sure
@@ -134,7 +135,7 @@ func (t *tariff) rate(unit Unit, on terms) (Money, certainty) {
 	return standard.Price, known
 }
 
-func (t *tariff) tierRate(unit Unit, on terms, standard *Rate) (Money, certainty) {
+func (t *tariff) tierRate(unit Unit, on terms, standard *ExtraRate) (Money, certainty) {
 	r := t.find(unit, on)
 	switch {
 	case r == nil:
@@ -152,7 +153,7 @@ func (t *tariff) tierRate(unit Unit, on terms, standard *Rate) (Money, certainty
 
 // follows reports whether a part's rate only repeats that of its whole. It then
 // changes with the whole's, by tier and by the prompt's length.
-func (t *tariff) follows(u *unitInfo, standard *Rate) bool {
+func (t *tariff) follows(u *unitInfo, standard *ExtraRate) bool {
 	if u.kind != tokenShare || standard.Above > 0 {
 		return false
 	}

@@ -134,9 +134,6 @@ func (u Unit) info() *unitInfo {
 	return &plainFee
 }
 
-// IsTokens reports whether the unit is one of the counts of [Usage], or a part of one.
-func (u Unit) IsTokens() bool { return u.info().isToken() }
-
 func (u *unitInfo) isToken() bool { return u.kind == tokenTotal || u.kind == tokenShare }
 
 func (u Unit) isWebSearch() bool { return u == WebSearches || u.info().like == WebSearches }

@@ -275,7 +275,7 @@ func (c *Client) quote(endpoint Endpoint, body []byte) (scheduler.Call, func([]b
 // OpenAI's names the tier "default".
 func inBatch(bill *spendcap.Bill) *spendcap.Bill {
 	for i := range bill.Parts {
-		bill.Parts[i].ServiceTier = spendcap.BatchTier
+		bill.Parts[i].ServiceTier = spendcap.ServiceTierBatch
 	}
 	return bill
 }

@@ -47,7 +47,7 @@ func validateEntry(e *spendcap.Entry) error {
 		validateText("Record.Outcome", string(r.Outcome)), validateText("Record.Note", r.Note),
 		validateDate("Record.Date", r.Date), validateDate("Record.Time", spendcap.DateOf(r.Time.UTC())),
 		validateText("Claimant", e.Claimant), validateText("Record.RequestID", r.RequestID),
-		validateText("Record.PricedAs", r.PricedAs), validateText("Record.ServiceTier", r.ServiceTier),
+		validateText("Record.PricedAs", r.PricedAs), validateText("Record.ServiceTier", string(r.ServiceTier)),
 		validateText("Record.User", r.User),
 	)
 	for _, lifetime := range r.Lifetimes {

@@ -191,7 +191,6 @@ func (t *Tenant) Judge(ctx context.Context, h *Hold, blame failure.Blame, tokens
 
 // Settle replaces the estimates with what was used. It returns only the ledger's
 // error: a release that a store misses is repeated, and only money is at stake.
-// It marks result as estimated if the ledger does.
 func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result) (spendcap.Money, error) {
 	if h.tenant == nil {
 		return 0, nil
@@ -207,16 +206,14 @@ func (h *Hold) Settle(ctx context.Context, tokens int64, result *spendcap.Result
 	} else {
 		h.ceilings.end(ctx, admission.Settled, tokens)
 	}
-	cost, estimated, err := h.money.Charge(ctx, result)
-	result.Estimated = result.Estimated || estimated
-	return cost, err
+	return h.money.Settle(ctx, *result)
 }
 
-// Quote returns the provider's cost of a result.
-func (h *Hold) Quote(result *spendcap.Result) spendcap.Money { return h.money.Quote(result) }
+// Quote returns the provider's cost of a result, and whether it is an estimate.
+func (h *Hold) Quote(result *spendcap.Result) (spendcap.Money, bool) { return h.money.Quote(*result) }
 
 // Choose says which of the Claim's targets the attempt runs on.
-func (h *Hold) Choose(target spendcap.Target, bill *spendcap.Bill) { h.money.Choose(target, bill) }
+func (h *Hold) Choose(target spendcap.Target) { h.money.Choose(target) }
 
 // Expire frees the slot and charges the estimate, until Settle or Cancel replaces it.
 // What a store misses, here and in Cancel, is reported and written later.

@@ -148,7 +148,7 @@ func (s *Sum) AddBill(b *spendcap.Bill) {
 	bills := &s.detailLocked().bills
 	s.own.known, bills.RequestID = true, cmp.Or(b.RequestID, bills.RequestID)
 	for _, p := range b.Parts {
-		p.Counts, p.Cost, p.Stated = slices.Clone(p.Counts), clone(p.Cost), clone(p.Stated)
+		p.Counts, p.Cost, p.ReportedCost = slices.Clone(p.Counts), clone(p.Cost), clone(p.ReportedCost)
 		bills.Parts = append(bills.Parts, p)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // An api describes one provider's formats; each has a file. Compatible servers and
@@ -179,11 +181,11 @@ func addReplyReaders(root *place, fields []replyField) {
 }
 
 // Standard is the ordinary service tier, where a request or reply names it.
-const Standard = "standard"
+const Standard spendcap.ServiceTier = "standard"
 
 // setTier reads a tier in any API's spelling. One that leaves the choice open is ignored.
-func setTier(tier *string, v value) {
-	if v.first != '"' || v.is(*tier) {
+func setTier(tier *spendcap.ServiceTier, v value) {
+	if v.first != '"' || v.is(string(*tier)) {
 		return
 	}
 	if v.is("default") {
@@ -195,7 +197,7 @@ func setTier(tier *string, v value) {
 	case "on_demand", "standard_only", "shared":
 		*tier = Standard
 	default:
-		*tier = strings.TrimPrefix(name, "on_demand_")
+		*tier = spendcap.ServiceTier(strings.TrimPrefix(name, "on_demand_"))
 	}
 }
 

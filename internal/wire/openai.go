@@ -31,8 +31,8 @@ var openAI = api{
 		{"max_completion_tokens max_tokens", readLimit},
 		{"n best_of", readChoices},
 		{"service_tier", func(r *Request, v value) {
-			if askTier(r, v); r.ServiceTier == spendcap.FastTier {
-				r.ServiceTier = spendcap.PriorityTier // two names for one tier
+			if askTier(r, v); r.ServiceTier == spendcap.ServiceTierFast {
+				r.ServiceTier = spendcap.ServiceTierPriority // two names for one tier
 			}
 		}},
 		{"prompt_cache_key", func(r *Request, v value) { r.CacheKey = v.name() }},

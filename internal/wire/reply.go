@@ -69,7 +69,8 @@ type Terms struct {
 	Fallback  string // the model that answered after another had declined
 	RequestID string
 	// ServiceTier and Speed are [Standard] or a label. Region is empty for anywhere.
-	ServiceTier, Speed, Region string
+	ServiceTier, Speed spendcap.ServiceTier
+	Region             string
 	// Uncertain says that the counts do not settle what is billed.
 	Uncertain bool
 }

@@ -24,7 +24,8 @@ type Request struct {
 	// Background says that the provider goes on writing after a hang-up.
 	Background bool
 	// ServiceTier and Speed are [Standard] or a label, if they were asked for.
-	ServiceTier, Speed, Region string
+	ServiceTier, Speed spendcap.ServiceTier
+	Region             string
 
 	HasLimit  bool  // MaxOutput was stated; it may be 0
 	MaxOutput int64 // for one choice

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/spendcap"
@@ -57,8 +58,8 @@ func (x *exchange) charge(r wire.Result) charge {
 	} else {
 		p = x.usedWork(&r)
 	}
-	p.Provider, p.Model, p.Served, p.Deployment = b.provider, cmp.Or(r.Fallback, b.model), r.Model, b.deployment
-	p.Region, p.Mapped = r.Region, b.mapped
+	p.Provider, p.Model, p.ServedModel, p.Deployment = b.provider, cmp.Or(r.Fallback, b.model), r.Model, b.deployment
+	p.Region, p.AnyProvider = r.Region, b.mapped
 	if !r.HasInput {
 		p.Region = cmp.Or(r.Region, x.request.Region)
 	}
@@ -66,7 +67,7 @@ func (x *exchange) charge(r wire.Result) charge {
 	p.ServiceTier, stated = serviceTier(&x.request, &r.Terms)
 	p.Estimated = p.Estimated || !stated || r.Uncertain || c.Doubt != nil
 	if r.HasCost && (r.Final || r.Error != nil) && wire.StatesCost(b.provider) {
-		p.Stated = new(r.Cost)
+		p.ReportedCost = new(r.Cost)
 	}
 	c.Parts = x.withPasses(p, &r)
 	return c
@@ -86,8 +87,8 @@ func (x *exchange) withPasses(main spendcap.Part, r *wire.Result) []spendcap.Par
 	if n := x.drawnByTool(r); n > 0 {
 		parts = append(parts, x.toolImages(main.Provider, n))
 	}
-	for i := 1; i < len(parts) && main.Stated != nil; i++ {
-		parts[i].Stated = new(spendcap.Money) // the first covers them all
+	for i := 1; i < len(parts) && main.ReportedCost != nil; i++ {
+		parts[i].ReportedCost = new(spendcap.Money) // the first covers them all
 	}
 	return parts
 }
@@ -105,8 +106,8 @@ func (x *exchange) drawnByTool(r *wire.Result) int64 {
 }
 
 // serviceTier returns the tier to pay for, and false if it is only the one asked for.
-func serviceTier(asked *wire.Request, served *wire.Terms) (tier string, stated bool) {
-	for _, t := range [...]struct{ served, asked string }{{served.Speed, asked.Speed}, {served.ServiceTier, asked.ServiceTier}} {
+func serviceTier(asked *wire.Request, served *wire.Terms) (tier spendcap.ServiceTier, stated bool) {
+	for _, t := range [...]struct{ served, asked spendcap.ServiceTier }{{served.Speed, asked.Speed}, {served.ServiceTier, asked.ServiceTier}} {
 		if tier = cmp.Or(t.served, t.asked, wire.Standard); tier != wire.Standard {
 			return tier, t.served != ""
 		}
@@ -149,11 +150,13 @@ func (x *exchange) disbelieve(r *wire.Result) (doubt error) {
 	return doubt
 }
 
+func isTokens(c spendcap.Count) bool { return strings.HasSuffix(string(c.Unit), "_tokens") }
+
 func isAbsurd(c spendcap.Count) bool {
 	switch {
 	case c.Unit == spendcap.Milliseconds:
 		return c.N > mostSound
-	case c.Unit.IsTokens():
+	case isTokens(c):
 		return c.N > mostExtraInput
 	}
 	return c.N > mostPieces
@@ -242,7 +245,7 @@ func (x *exchange) usedWork(r *wire.Result) spendcap.Part {
 	if r.HasInput && r.Final {
 		p.Usage, p.Estimated = spendcap.Usage(r.Usage), false
 		// A reply that does not split its tokens has only the endpoint's own kind.
-		p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return c.Unit.IsTokens() })
+		p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return isTokens(c) })
 		switch kind {
 		case wire.Image:
 			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.ImageOutputTokens, N: p.Usage.Output})

@@ -403,7 +403,7 @@ func TestRequestThatRunsNoModelPassesThrough(t *testing.T) {
 }
 
 func TestFormMovesToAnotherModel(t *testing.T) {
-	cfg := listed(t, spendcap.Prices{"spare": {Extra: spendcap.Extra(spendcap.Rate{Unit: spendcap.Milliseconds, Price: spendcap.Cent})}})
+	cfg := listed(t, spendcap.Prices{"spare": {Extra: spendcap.NewExtraRates(spendcap.ExtraRate{Unit: spendcap.Milliseconds, Price: spendcap.Cent})}})
 	r := newRig(t, cfg, answer(200, `{"duration":"2.5"}`), transport.Route("r", transport.Endpoint{Model: "spare"}))
 	r.ctx = transport.WithRoute(r.ctx, "r")
 	require.NoError(t, billCase{url: openAI + "/audio/transcriptions", request: form("ear", wave(1))}.send(r).err)

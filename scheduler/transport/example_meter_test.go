@@ -19,7 +19,7 @@ func ExampleMeterEndpoint() {
 	defer provider.Close()
 
 	prices := spendcap.Prices{
-		"parser": {Extra: spendcap.Extra(spendcap.Rate{Unit: spendcap.Pages, Price: 2 * spendcap.Cent})},
+		"parser": {Extra: spendcap.NewExtraRates(spendcap.ExtraRate{Unit: spendcap.Pages, Price: 2 * spendcap.Cent})},
 	}
 	s, err := scheduler.New(scheduler.Config{Prices: prices})
 	if err != nil {

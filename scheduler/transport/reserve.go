@@ -104,7 +104,7 @@ func (x *exchange) reservation() *spendcap.Bill {
 	default:
 		part = x.work(x.input, false)
 	}
-	part.Provider, part.Mapped = cmp.Or(part.Provider, provider), x.hasMappedTarget()
+	part.Provider, part.AnyProvider = cmp.Or(part.Provider, provider), x.hasMappedTarget()
 	routeProviders := *t.options.routes.providers.Load()
 	if part.Provider == "" && len(routeProviders) == 0 && x.billing.reserved == nil && part.ServiceTier == "" && part.Region == "" &&
 		part.Counts == nil && r.Tools.Models == nil && part.Usage == (spendcap.Usage{Input: x.input, Output: x.maxOutput}) {
@@ -112,7 +112,7 @@ func (x *exchange) reservation() *spendcap.Bill {
 	}
 	bill := &spendcap.Bill{Parts: []spendcap.Part{part}}
 	if !x.shadow {
-		bill.Providers = routeProviders
+		bill.RouteProviders = routeProviders
 	}
 	for _, model := range r.Tools.Models {
 		if !r.Tools.Draws || !isImageModel(model) {

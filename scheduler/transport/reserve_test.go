@@ -95,7 +95,7 @@ func TestMeterTeachesAnotherEndpoint(t *testing.T) {
 		Reserve: func(_ *http.Request, body []byte) (spendcap.Part, error) { return count(body) },
 		Charge:  func(_ http.Header, body []byte) (spendcap.Part, error) { return count(body) },
 	}
-	cfg := listed(t, spendcap.Prices{"table": {Extra: spendcap.Extra(spendcap.Rate{Unit: rows, Price: spendcap.Cent})}})
+	cfg := listed(t, spendcap.Prices{"table": {Extra: spendcap.NewExtraRates(spendcap.ExtraRate{Unit: rows, Price: spendcap.Cent})}})
 	for reply, cents := range map[string]spendcap.Money{"7": 7, "many": 50, "-1": 50, "panic": 50, strings.Repeat("0", 2<<20): 50} {
 		r := newRig(t, cfg, answer(200, reply), transport.MeterEndpoint(meter))
 		assert.Equal(t, reply, r.do(r.request(r.ctx, url, "50")).body)
