@@ -46,15 +46,15 @@ func (u Usage) String() string {
 
 func (b Backlog) call(random *Random, tenant string) Call {
 	if b.Varied {
-		return Call{Tenant: tenant, Input: random.Int(100, 900), Output: random.Int(50, 250)}
+		return Call{Tenant: tenant, Input: random.Int(100, 900), Output: random.Int(50, 250), random: random.Fork()}
 	}
-	return Call{Tenant: tenant, Input: meanInput, Output: meanOutput}
+	return Call{Tenant: tenant, Input: meanInput, Output: meanOutput, random: random.Fork()}
 }
 
 // Run offers the work to a target.
 func (b Backlog) Run(ctx context.Context, target Target) (Usage, error) {
-	sizes, users := NewRandom(b.Seed, 1), NewRandom(b.Seed, 2)
-	f, err := target.start(NewRandom(b.Seed, 3))
+	workers, users := NewRandom(b.Seed, 1), NewRandom(b.Seed, 2)
+	f, err := target.start()
 	if err != nil {
 		return Usage{}, err
 	}
@@ -73,14 +73,16 @@ func (b Backlog) Run(ctx context.Context, target Target) (Usage, error) {
 	}
 	var group sync.WaitGroup
 	for worker := range cmp.Or(b.Workers, 256) {
+		random := workers.Fork()
 		group.Go(func() {
 			for ctx.Err() == nil {
-				call := b.call(sizes, "import")
+				call := b.call(random, "import")
 				if call.Batch = true; !do(worker, call) {
-					Sleep(ctx, time.Second)
+					Sleep(ctx, time.Second+time.Duration(worker)) // those that fail together return in order
 				}
 			}
 		})
+		stagger()
 	}
 	group.Go(func() {
 		users.arrivals(ctx, b.Rate/10, func() {

@@ -4,12 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
-	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +30,7 @@ type Call struct {
 	Tenant        string
 	Batch, Stream bool
 	Input, Output int
+	random        *Random
 }
 
 // fleet is the replicas of a service. It counts the requests that leave them.
@@ -43,11 +41,11 @@ type fleet struct {
 	sent, rejected atomic.Int64
 }
 
-func (t Target) start(random *Random) (*fleet, error) {
+func (t Target) start() (*fleet, error) {
 	f := &fleet{Target: t}
 	for range max(t.Replicas, 1) {
 		if t.Backoff {
-			f.clients = append(f.clients, &http.Client{Transport: backoff{f, random}, Timeout: 10 * time.Minute})
+			f.clients = append(f.clients, &http.Client{Transport: backoff{f}, Timeout: 10 * time.Minute})
 			continue
 		}
 		s, err := scheduler.New(t.Config)
@@ -85,7 +83,7 @@ func turnedAway(resp *http.Response) bool {
 
 // do makes a call from a replica and reads its whole reply.
 func (f *fleet) do(ctx context.Context, replica int, call Call) error {
-	ctx = transport.WithTenant(ctx, call.Tenant)
+	ctx = transport.WithTenant(context.WithValue(ctx, randomKey{}, call.random), call.Tenant)
 	if call.Batch {
 		ctx = transport.WithPriority(ctx, scheduler.Batch)
 	}
@@ -108,10 +106,7 @@ func (f *fleet) do(ctx context.Context, replica int, call Call) error {
 }
 
 // backoff sends at once and retries twice, after Retry-After or a jittered pause.
-type backoff struct {
-	base   http.RoundTripper
-	random *Random
-}
+type backoff struct{ base http.RoundTripper }
 
 func (b backoff) RoundTrip(req *http.Request) (*http.Response, error) {
 	for attempt := 0; ; attempt++ {
@@ -120,7 +115,7 @@ func (b backoff) RoundTrip(req *http.Request) (*http.Response, error) {
 			return resp, err
 		}
 		_ = resp.Body.Close() // the status says it all
-		pause := b.random.Duration(375*time.Millisecond, 500*time.Millisecond) << attempt
+		pause := RandomOf(req.Context()).Duration(375*time.Millisecond, 500*time.Millisecond) << attempt
 		if seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")); seconds > 0 {
 			pause = time.Duration(seconds) * time.Second
 		}
@@ -131,50 +126,5 @@ func (b backoff) RoundTrip(req *http.Request) (*http.Response, error) {
 		if req.Body, err = req.GetBody(); err != nil {
 			return nil, err
 		}
-	}
-}
-
-// Sleep waits for d, and reports false if the context ended first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// Random is a seeded source that is safe for concurrent use.
-type Random struct {
-	mu     sync.Mutex
-	source *rand.Rand
-}
-
-// NewRandom returns one of the streams of a seed.
-func NewRandom(seed, stream uint64) *Random {
-	return &Random{source: rand.New(rand.NewPCG(seed, stream))}
-}
-
-// Float returns a number from 0 up to 1.
-func (r *Random) Float() float64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.source.Float64()
-}
-
-// Int returns a number from low to high.
-func (r *Random) Int(low, high int) int { return low + int(r.Float()*float64(high-low+1)) }
-
-// Duration returns a time from low up to high.
-func (r *Random) Duration(low, high time.Duration) time.Duration {
-	return low + time.Duration(r.Float()*float64(high-low))
-}
-
-// arrivals starts calls at random times until the context ends.
-func (r *Random) arrivals(ctx context.Context, perSecond float64, start func()) {
-	for Sleep(ctx, time.Duration(-math.Log(1-r.Float())/perSecond*float64(time.Second))) {
-		start()
 	}
 }

@@ -40,7 +40,7 @@ func (o Outcome) String() string {
 // Run offers the work to a target.
 func (m Import) Run(ctx context.Context, target Target) (Outcome, error) {
 	sizes, users := NewRandom(m.Seed, 1), NewRandom(m.Seed, 2)
-	f, err := target.start(NewRandom(m.Seed, 3))
+	f, err := target.start()
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -52,17 +52,18 @@ func (m Import) Run(ctx context.Context, target Target) (Outcome, error) {
 	)
 	began := time.Now()
 	for i := range m.Calls {
-		call := Call{Tenant: "import", Batch: true, Stream: m.Stream, Input: 40, Output: sizes.Int(50, 400)}
+		call := Call{Tenant: "import", Batch: true, Stream: m.Stream, Input: 40, Output: sizes.Int(50, 400), random: sizes.Fork()}
 		batch.Go(func() {
 			if f.do(ctx, i, call) != nil {
 				lost.Add(1)
 			}
 		})
+		stagger()
 	}
 	importing, stop := context.WithCancel(ctx)
 	small.Go(func() {
 		users.arrivals(importing, m.SmallPerSecond, func() {
-			call := Call{Tenant: fmt.Sprint("user", users.Int(1, 5)), Stream: m.Stream, Input: 40, Output: users.Int(20, 100)}
+			call := Call{Tenant: fmt.Sprint("user", users.Int(1, 5)), Stream: m.Stream, Input: 40, Output: users.Int(20, 100), random: users.Fork()}
 			replica := users.Int(0, len(f.clients)-1)
 			small.Go(func() {
 				start := time.Now()

@@ -27,7 +27,8 @@ var (
 type row struct {
 	limiter
 	replicas int
-	model    func(*limiters.Random) model // nil: anyTime
+	model    model // nil: anyTime
+	slows    bool  // the model becomes three times slower after five minutes
 	varied   bool
 	late     float64
 	note     string
@@ -54,9 +55,11 @@ func (r row) run(t *testing.T, seed uint64, backoff bool) (usage limiters.Usage)
 		r.model = anyTime
 	}
 	synctest.Test(t, func(t *testing.T) {
-		random := limiters.NewRandom(seed, 4)
-		time.Sleep(random.Duration(0, time.Minute)) // windows need not begin on a whole second
-		target := provider{r.start(), r.model(random), random, r.late}.target(r.replicas)
+		time.Sleep(limiters.NewRandom(seed, 4).Duration(0, time.Minute)) // windows need not begin on a whole second
+		if r.slows {
+			r.model = slowing(5*time.Minute, r.model)
+		}
+		target := provider{r.start(), r.model, r.late}.target(r.replicas)
 		target.Backoff = backoff
 		var err error
 		usage, err = work.Run(t.Context(), target)
@@ -70,6 +73,7 @@ func (r row) check(t *testing.T, seed uint64, named bool) {
 		got := r.run(t, seed, false)
 		met := got.Used >= r.want.Used && got.TurnedAway <= cmp.Or(r.want.TurnedAway, 1) && got.Failed <= cmp.Or(r.want.Failed, 1)
 		if !*full {
+			t.Log(got)
 			assert.True(t, met, "got %v, want %v", got, r.want)
 			return
 		}
@@ -105,7 +109,6 @@ func want(used, turnedAway, failed float64) limiters.Usage {
 
 func TestLimiters(t *testing.T) {
 	deep, bare := throttledBucket(10, 600), bareBucket(10, 600, http.StatusTooManyRequests)
-	const later = 5 * time.Minute
 	for _, r := range []row{
 		{limiter: deep, want: want(98, 0.5, 1)},
 		{limiter: throttledBucket(10, 6), want: want(93, 1.5, 1), quick: true},
@@ -126,10 +129,10 @@ func TestLimiters(t *testing.T) {
 		{limiter: flaky(0.3, deep), want: want(80, 0, 0)},
 		{limiter: deep, note: ", 1 s to first token", model: byLength(time.Second), varied: true, want: want(95, 0, 1)},
 		{limiter: bare, note: ", 1 s to first token", model: byLength(time.Second), varied: true, want: want(95, 0, 0)},
-		{limiter: deep, note: ", 3 times slower", model: slowing(later, byLength(time.Second)), varied: true, want: want(95, 0, 1), quick: true},
-		{limiter: bare, note: ", 3 times slower", model: slowing(later, byLength(time.Second)), varied: true, want: want(95, 0, 0)},
-		{limiter: deep, note: ", one length, slower", model: slowing(later, anyTime), want: want(95, 0, 1)},
-		{limiter: bare, note: ", one length, slower", model: slowing(later, anyTime), want: want(95, 0, 0)},
+		{limiter: deep, note: ", 3 times slower", model: byLength(time.Second), slows: true, varied: true, want: want(95, 0, 1), quick: true},
+		{limiter: bare, note: ", 3 times slower", model: byLength(time.Second), slows: true, varied: true, want: want(95, 0, 0)},
+		{limiter: deep, note: ", one length, slower", slows: true, want: want(95, 0, 1)},
+		{limiter: bare, note: ", one length, slower", slows: true, want: want(95, 0, 0)},
 	} {
 		if r.quick || *full {
 			r.check(t, *firstSeed, true)

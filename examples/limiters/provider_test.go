@@ -19,13 +19,14 @@ import (
 type request struct {
 	input, output int
 	stream        bool
+	random        *limiters.Random // for the model
 }
 
-func read(req *http.Request) request {
+func read(req *http.Request, random *limiters.Random) request {
 	body, _ := io.ReadAll(req.Body)
 	req.Body.Close()
 	fields := gjson.GetManyBytes(body, "max_tokens", "stream", "messages.0.content")
-	return request{input: len(fields[2].Str) / 4, output: int(fields[0].Int()), stream: fields[1].Bool()}
+	return request{input: len(fields[2].Str) / 4, output: int(fields[0].Int()), stream: fields[1].Bool(), random: random}
 }
 
 func (r request) reply() string {
@@ -41,10 +42,9 @@ type model func(context.Context, request) bool
 
 // provider is a model behind a limiter, 10 to 15 ms away.
 type provider struct {
-	limit  middleware
-	model  model
-	random *limiters.Random
-	late   float64 // the share of messages that take up to 200 ms longer
+	limit middleware
+	model model
+	late  float64 // the share of messages that take up to 200 ms longer
 }
 
 type (
@@ -54,17 +54,19 @@ type (
 
 func tokensOf(req *http.Request) int { return req.Context().Value(tokensKey{}).(int) }
 
-func (p provider) travel(ctx context.Context) bool {
-	delay := p.random.Duration(10*time.Millisecond, 15*time.Millisecond)
-	if p.late > 0 && p.random.Float() < p.late {
-		delay += p.random.Duration(0, 200*time.Millisecond)
+func (p provider) travel(ctx context.Context, random *limiters.Random) bool {
+	delay := random.Duration(10*time.Millisecond, 15*time.Millisecond)
+	if p.late > 0 && random.Float() < p.late {
+		delay += random.Duration(0, 200*time.Millisecond)
 	}
 	return limiters.Sleep(ctx, delay)
 }
 
 func (p provider) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx, call, w := req.Context(), read(req), httptest.NewRecorder()
-	if !p.travel(ctx) {
+	ctx, w := req.Context(), httptest.NewRecorder()
+	random := limiters.RandomOf(ctx)
+	call := read(req, random.Fork())
+	if !p.travel(ctx, random) {
 		return nil, ctx.Err()
 	}
 	passed := p.limit == nil
@@ -81,7 +83,7 @@ func (p provider) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Body = body
 		resp.Header.Set("Content-Type", "text/event-stream")
 		go func() {
-			if p.model(ctx, call) && p.travel(ctx) {
+			if p.model(ctx, call) && p.travel(ctx, call.random) {
 				_, _ = io.WriteString(out, call.reply())
 			}
 			out.CloseWithError(ctx.Err())
@@ -91,7 +93,7 @@ func (p provider) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Body = io.NopCloser(strings.NewReader(call.reply()))
 		resp.Header.Set("Content-Type", "application/json")
 	}
-	if !p.travel(ctx) || ctx.Err() != nil {
+	if !p.travel(ctx, random) || ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	return resp, nil
@@ -102,29 +104,23 @@ func (p provider) target(replicas int) limiters.Target {
 }
 
 // anyTime takes 0.5 to 5 s, whatever the call.
-func anyTime(random *limiters.Random) model {
-	return func(ctx context.Context, _ request) bool {
-		return limiters.Sleep(ctx, random.Duration(500*time.Millisecond, 5*time.Second))
-	}
+func anyTime(ctx context.Context, r request) bool {
+	return limiters.Sleep(ctx, r.random.Duration(500*time.Millisecond, 5*time.Second))
 }
 
 // byLength takes some time to the first token and 15 to 30 ms for each one.
-func byLength(first time.Duration) func(*limiters.Random) model {
-	return func(random *limiters.Random) model {
-		return func(ctx context.Context, r request) bool {
-			return limiters.Sleep(ctx, first+time.Duration(r.output)*random.Duration(fastToken, slowToken))
-		}
+func byLength(first time.Duration) model {
+	return func(ctx context.Context, r request) bool {
+		return limiters.Sleep(ctx, first+time.Duration(r.output)*r.random.Duration(fastToken, slowToken))
 	}
 }
 
 // slowing makes a model three times slower after a while, whatever it is sent.
-func slowing(after time.Duration, inner func(*limiters.Random) model) func(*limiters.Random) model {
-	return func(random *limiters.Random) model {
-		from, run := time.Now().Add(after), inner(random)
-		return func(ctx context.Context, r request) bool {
-			start := time.Now()
-			return run(ctx, r) && (start.Before(from) || limiters.Sleep(ctx, 2*time.Since(start)))
-		}
+func slowing(after time.Duration, run model) model {
+	from := time.Now().Add(after)
+	return func(ctx context.Context, r request) bool {
+		start := time.Now()
+		return run(ctx, r) && (start.Before(from) || limiters.Sleep(ctx, 2*time.Since(start)))
 	}
 }
 
@@ -140,7 +136,7 @@ const (
 )
 
 // queueing runs so many sequences at once, and queues the rest without bound.
-func queueing(sequences int, how speed, first time.Duration, random *limiters.Random) model {
+func queueing(sequences int, how speed, first time.Duration) model {
 	slots := make(chan struct{}, sequences)
 	var running atomic.Int64
 	return func(ctx context.Context, r request) bool {
@@ -151,7 +147,7 @@ func queueing(sequences int, how speed, first time.Duration, random *limiters.Ra
 		}
 		running.Add(1)
 		defer func() { running.Add(-1); <-slots }()
-		share := map[speed]float64{byChance: random.Float(), constant: 0.5}[how]
+		share := map[speed]float64{byChance: r.random.Float(), constant: 0.5}[how]
 		const step = 50 // tokens, between two looks at the load
 		for left, pause := r.output, first; left > 0; left, pause = left-step, 0 {
 			if how == byLoad {

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,9 +88,9 @@ http {
 
 func TestRealNginx(t *testing.T) {
 	nginx := program(t, "nginx", "apt-get install nginx")
-	answer := anyTime(limiters.NewRandom(*firstSeed, 4))
+	var calls atomic.Uint64
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if call := read(req); answer(req.Context(), call) {
+		if call := read(req, limiters.NewRandom(*firstSeed, calls.Add(1))); anyTime(req.Context(), call) {
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = io.WriteString(w, call.reply())
 		}

@@ -34,8 +34,7 @@ func (s server) String() string {
 func (s server) run(t *testing.T, seed uint64, change func(*limiters.Target)) (outcome limiters.Outcome) {
 	work := limiters.Import{Calls: min(200*s.sequences, 10_000), SmallPerSecond: float64(s.sequences) / 32, Stream: s.stream, Seed: seed}
 	synctest.Test(t, func(t *testing.T) {
-		random := limiters.NewRandom(seed, 4)
-		target := provider{model: queueing(s.sequences, s.speed, s.first, random), random: random}.target(s.replicas)
+		target := provider{model: queueing(s.sequences, s.speed, s.first)}.target(s.replicas)
 		change(&target)
 		var err error
 		outcome, err = work.Run(t.Context(), target)
@@ -67,6 +66,7 @@ func (s server) check(t *testing.T, seed uint64, prefix string) {
 		got := compare(s.run(t, seed, func(*limiters.Target) {}), typed)
 		met := got.met()
 		if !*full {
+			t.Log(got)
 			assert.True(t, met, "got %v", got)
 			assert.Positive(t, got.Concurrency)
 			return
