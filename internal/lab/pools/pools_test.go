@@ -42,6 +42,7 @@ func compare(t *testing.T, ranks [len(limits)]int, scenario func(*testing.T, *wo
 	}
 	pool := run(true)
 	for _, f := range pool {
+		t.Logf("%s: %.2f%%", f.name, 100*f.value)
 		assert.True(t, f.least <= f.value && f.value <= f.most, "%+v", f)
 	}
 	if *full {
