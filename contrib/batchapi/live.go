@@ -121,15 +121,18 @@ func (l *liveCall) attempt(ctx context.Context, permit *scheduler.Permit) error 
 		permit.Cancel()
 		return scheduler.NoRetry(err)
 	}
-	remote, neverSent := watchConnection(ctx)
-	reply, err := l.api.call(remote, l.Endpoint, l.Body, l.meter)
+	var tracker sendTracker
+	reply, err := l.api.call(ctx, l.Endpoint, l.Body, l.meter(&tracker))
 	_, answered := errors.AsType[*rejection](err)
 	switch {
 	case err == nil:
 		l.Sent = true
 		l.report(ctx, "storing a live call's reply", l.end(ctx, outcome{Kind: replied, Reply: reply}))
 		return nil
-	case answered || neverSent():
+	case answered || tracker.unsent || !tracker.forwarded:
+		if !tracker.forwarded {
+			permit.Cancel()
+		}
 		if stuck := l.persist(ctx, `UPDATE {schema}.requests SET sent = false WHERE id = $1 AND state = 'calling'`, l.ID); stuck != nil {
 			return scheduler.NoRetry(errors.Join(err, stuck))
 		}
@@ -145,9 +148,12 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (send roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return send(req) }
 
 // meter puts the scheduler's transport inside the SDK, where it reports to the context's permit.
-func (l *liveCall) meter(req *http.Request, next func(*http.Request) (*http.Response, error)) (*http.Response, error) {
-	return transport.New(l.cfg.Scheduler, roundTripper(next), transport.MaxBodyBytes(mostBytes),
-		transport.Providers(map[string]string{req.URL.Hostname(): l.Endpoint.provider()})).RoundTrip(req)
+func (l *liveCall) meter(tracker *sendTracker) middleware {
+	return func(req *http.Request, next func(*http.Request) (*http.Response, error)) (*http.Response, error) {
+		tracked := roundTripper(func(req *http.Request) (*http.Response, error) { return tracker.roundTrip(req, next) })
+		return transport.New(l.cfg.Scheduler, tracked, transport.MaxBodyBytes(mostBytes),
+			transport.Providers(map[string]string{req.URL.Hostname(): l.Endpoint.provider()})).RoundTrip(req)
+	}
 }
 
 func (l *liveCall) end(ctx context.Context, o outcome) error {

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
@@ -100,16 +98,6 @@ func unlessGone(err error) error {
 		return nil
 	}
 	return err
-}
-
-// watchConnection also returns a function that reports whether requests under the context
-// asked for a connection and never got one.
-func watchConnection(ctx context.Context) (_ context.Context, neverSent func() bool) {
-	var asked, got atomic.Bool
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { asked.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { got.Store(true) },
-	}), func() bool { return asked.Load() && !got.Load() }
 }
 
 // mostLineBytes bounds one result. The largest real ones are 2,048 embeddings as text.

@@ -48,7 +48,7 @@ func (b *batch) send(ctx context.Context) error {
 	if err := b.moveTo(ctx, creating, nil); err != nil {
 		return err
 	}
-	remote, neverSent := watchConnection(remote)
+	remote, neverConnected := watchConnection(remote)
 	if b.RemoteID, err = b.api.create(remote, &b.batchRow, payload); err == nil && b.RemoteID != "" {
 		return b.moveTo(ctx, running, nil)
 	}
@@ -56,7 +56,7 @@ func (b *batch) send(ctx context.Context) error {
 	switch {
 	case answered && no.isCertain() && (no.full || b.blamesRequest(no)):
 		return b.rejected(ctx, []*rejection{no})
-	case answered && no.isCertain() || neverSent():
+	case answered && no.isCertain() || neverConnected():
 		err = errors.Join(err, b.moveTo(ctx, ready, nil))
 	case err == nil:
 		err = errors.New("the reply has no ID")
