@@ -70,16 +70,18 @@ func (q *Queue) newClaim(call *scheduler.Call, plan *scheduler.Plan, start time.
 	maxWait := max(cmp.Or(call.MaxWait, plan.MaxWait, defaultMaxWait).Milliseconds(), 1)
 	c := &claim{
 		Version: claimVersion, Tenant: call.Tenant, Model: call.Model, Route: call.Route, Input: call.Input, Tags: call.Tags,
-		Affinity: call.Affinity, Stateful: call.Stateful, Bill: call.Bill,
+		Affinity: call.Affinity, Stateful: call.Stateful, Observed: call.Observed, Bill: call.Bill,
 		MaxQueued: cmp.Or(plan.MaxQueued, defaultMaxQueued), MaxWaitMS: maxWait, DeadlineMS: start.UnixMilli() + maxWait,
 	}
 	if !call.Origin.Time.IsZero() {
 		c.Trace, c.InsertedMS = call.Origin.Trace, call.Origin.Time.UnixMilli()
 	}
-	if call.Bill != nil {
+	switch {
+	case call.NoOutput:
+	case call.MaxOutput == 0 && call.Bill == nil:
+		c.MaxOutput = q.config.Scheduler.DefaultMaxOutput()
+	default:
 		c.MaxOutput = call.MaxOutput
-	} else if !call.NoOutput {
-		c.MaxOutput = cmp.Or(call.MaxOutput, q.config.Scheduler.DefaultMaxOutput())
 	}
 	c.setTerms(call)
 	if plan.Weight > 0 && plan.Weight <= math.MaxFloat64 { // the rest mean 1, and JSON lacks some of them

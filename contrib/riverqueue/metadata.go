@@ -32,6 +32,7 @@ type claim struct {
 	Tags      map[string]string `json:"tags,omitempty"`
 	Affinity  string            `json:"affinity,omitempty"`
 	Stateful  bool              `json:"stateful,omitempty"`
+	Observed  bool              `json:"observed,omitempty"`
 	Bill      *spendcap.Bill    `json:"bill,omitempty"`
 	terms
 
@@ -105,7 +106,7 @@ func (c *claim) call(maxWait time.Duration) scheduler.Call {
 	call := scheduler.Call{
 		Tenant: c.Tenant, Model: c.Model, Route: c.Route, Priority: scheduler.Batch, Tags: c.Tags,
 		Input: c.Input, MaxOutput: c.MaxOutput, NoOutput: c.MaxOutput == 0, MaxWait: maxWait,
-		Affinity: c.Affinity, Stateful: c.Stateful, Bill: c.Bill,
+		Affinity: c.Affinity, Stateful: c.Stateful, Observed: c.Observed, Bill: c.Bill,
 	}
 	if c.InsertedMS != 0 {
 		call.Origin = scheduler.Origin{Trace: c.Trace, Time: time.UnixMilli(c.InsertedMS)}
