@@ -209,7 +209,7 @@ func TestEveryEndOfACallEndsItsSpanAndNamesWhy(t *testing.T) {
 		require.NoError(t, err)
 		ticket.Cancel()
 		assert.Panics(t, func() { _ = r.Do(ctx, call, func(context.Context, *scheduler.Permit) error { panic("broken") }) })
-		require.Error(t, post(ctx, transport.New(r.Scheduler, schedtest.New(schedtest.Config{})), "no tenant"))
+		require.Error(t, post(ctx, transport.New(r.Scheduler, newProvider(t, schedtest.Config{})), "no tenant"))
 
 		var kinds []string
 		for _, span := range r.named("llmsched.call") {
@@ -285,7 +285,7 @@ func post(ctx context.Context, via http.RoundTripper, prompt string) error {
 
 func TestNoPromptKeyTagOrErrorTextIsExported(t *testing.T) {
 	inRig(t, scheduler.Config{}, func(t *testing.T, r *rig) {
-		provider := schedtest.New(schedtest.Config{RequestsPerMinute: 100})
+		provider := newProvider(t, schedtest.Config{RequestsPerMinute: 100})
 		provider.Script(schedtest.RateLimited)
 		require.NoError(t, post(transport.WithTenant(t.Context(), "acme"), transport.New(r.Scheduler, provider), "secret"))
 		tagged := scheduler.Call{Tenant: "not \xff UTF-8", Model: "\xff", Tags: map[string]string{"secret": "secret"}}
@@ -418,4 +418,11 @@ func BenchmarkCall(b *testing.B) {
 			b.ReportMetric(median(with)/median(without), "times-plain")
 		})
 	}
+}
+
+func newProvider(t *testing.T, cfg schedtest.Config) *schedtest.Provider {
+	t.Helper()
+	provider, err := schedtest.New(cfg)
+	require.NoError(t, err)
+	return provider
 }

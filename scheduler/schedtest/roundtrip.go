@@ -3,7 +3,6 @@ package schedtest
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,7 +15,7 @@ import (
 // closed, unless the request's context ends.
 func (p *Provider) RoundTrip(req *http.Request) (*http.Response, error) {
 	sent, err := readBody(req)
-	if err = errors.Join(p.err, err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if req.Context().Err() != nil {

@@ -3,7 +3,10 @@
 // A [Provider] is an [net/http.RoundTripper]. Put it under the scheduler's transport, and give
 // your SDK the transport's client as usual:
 //
-//	provider := schedtest.New(schedtest.Config{RequestsPerMinute: 60})
+//	provider, err := schedtest.New(schedtest.Config{RequestsPerMinute: 60})
+//	if err != nil {
+//		t.Fatal(err)
+//	}
 //	client := transport.New(s, provider).Client()
 //
 // It answers OpenAI's chat, responses and embeddings requests and Anthropic's messages, plain
@@ -28,25 +31,26 @@ type Config struct {
 	// RequestsPerMinute and TokensPerMinute are one quota for all models. It starts full and
 	// refills continuously. Zero means no limit.
 	RequestsPerMinute, TokensPerMinute int64
-	// RetryAfter is the wait that a scripted RateLimited asks for. Zero means 1 s.
+	// RetryAfter is the retry time that a scripted [RateLimited] fault states. Zero means 1 s.
 	RetryAfter time.Duration
-	// Latency passes before the first token, and PerToken for each token of output.
+	// Latency is the time to the first token, and PerToken the time for each token of output.
 	Latency, PerToken time.Duration
-	// Reply returns the answer to the text of a request's messages, and may be called
-	// concurrently, also for a request that is then refused. Nil answers with 16 tokens of
-	// filler, or fewer if the request says so.
-	// Four bytes of text count as a token.
+	// Reply is given the text of a request's messages and returns the model's answer. Four
+	// bytes of text count as one token. It may be called concurrently, and for a request that
+	// is then refused. Nil answers with 16 tokens, or with the request's limit if that is lower.
 	Reply func(prompt string) string
-	// Now is the quota's clock, such as a mock's Now. Nil means time.Now.
+	// Now tells the time by which the quota refills, as a mock clock's Now does. Nil means time.Now.
 	Now func() time.Time
 }
 
 // Fault is a way for a request to go wrong.
 type Fault string
 
-// The faults. The first seven cost nothing and use no quota.
+// OK is no fault: the request is answered as usual.
+const OK Fault = ""
+
+// With these faults, a request costs nothing and uses no quota.
 const (
-	OK           Fault = ""
 	RateLimited  Fault = "rate_limited" // a 429 with a retry time
 	OutOfCredit  Fault = "billing"      // OpenAI's 429 or Anthropic's 400
 	TooLarge     Fault = "too_large"    // the request is larger than the whole quota
@@ -54,46 +58,46 @@ const (
 	BadRequest   Fault = "bad_request"
 	Unauthorized Fault = "unauthorized"
 	Reset        Fault = "reset" // the connection breaks with no reply
+)
 
+// With these faults, the provider accepts a request and then fails to answer it in full.
+const (
 	Hang        Fault = "hang"         // silence until the request's context ends; a stream first sends half of its output
 	Drop        Fault = "drop"         // the connection breaks halfway through the reply
 	StreamError Fault = "stream_error" // an error event halfway through a stream; otherwise an Outage
 	NoUsage     Fault = "no_usage"     // a whole reply that does not state its usage
 )
 
-// Request is one that the provider has received.
+// Request describes a request that the provider has received.
 type Request struct {
 	Time        time.Time
 	Path, Model string
 	Stream      bool
 	// Status is the HTTP status, and 0 after a Reset.
 	Status int
-	// Fault is what went wrong, whether it was scripted or earned.
+	// Fault is what went wrong, whether a script or the quota caused it.
 	Fault Fault
 	// Usage is what a provider would bill so far.
 	Usage spendcap.Usage
 }
 
-// Provider is the fake. Make one with New.
-type Provider struct {
-	fake *fakeprovider.Provider
-	err  error
-}
+// Provider is a fake model provider. Create one with [New].
+type Provider struct{ fake *fakeprovider.Provider }
 
-// New returns a Provider. If a field of cfg is negative, each request fails with an error that names it.
-func New(cfg Config) *Provider {
-	p := &Provider{fake: fakeprovider.New(fakeprovider.Config{
-		Limits:     fakeprovider.Limits{Requests: cfg.RequestsPerMinute, Tokens: cfg.TokensPerMinute},
-		RetryAfter: cfg.RetryAfter, Latency: cfg.Latency, PerToken: cfg.PerToken, Reply: cfg.Reply, Now: cfg.Now,
-	})}
+// New returns a Provider, or an error if a field of cfg is negative.
+func New(cfg Config) (*Provider, error) {
 	values := []int64{cfg.RequestsPerMinute, cfg.TokensPerMinute, int64(cfg.RetryAfter), int64(cfg.Latency), int64(cfg.PerToken)}
 	if i := slices.IndexFunc(values, func(n int64) bool { return n < 0 }); i >= 0 {
-		p.err = fmt.Errorf("schedtest: Config.%s is negative", []string{"RequestsPerMinute", "TokensPerMinute", "RetryAfter", "Latency", "PerToken"}[i])
+		return nil, fmt.Errorf("schedtest: Config.%s is negative", []string{"RequestsPerMinute", "TokensPerMinute", "RetryAfter", "Latency", "PerToken"}[i])
 	}
-	return p
+	return &Provider{fakeprovider.New(fakeprovider.Config{
+		Limits:     fakeprovider.Limits{Requests: cfg.RequestsPerMinute, Tokens: cfg.TokensPerMinute},
+		RetryAfter: cfg.RetryAfter, Latency: cfg.Latency, PerToken: cfg.PerToken, Reply: cfg.Reply, Now: cfg.Now,
+	})}, nil
 }
 
-// Script gives each of the next requests a fault, in order. OK lets one through.
+// Script sets the faults of the next requests, one for each and in order. Use [OK] for a
+// request that should succeed.
 func (p *Provider) Script(faults ...Fault) {
 	script := make([]fakeprovider.Fault, len(faults))
 	for i, fault := range faults {
@@ -102,7 +106,7 @@ func (p *Provider) Script(faults ...Fault) {
 	p.fake.Script(script...)
 }
 
-// Fail gives every request beyond the script this fault, until Fail(OK).
+// Fail gives this fault to every request that has no scripted one. Call Fail(OK) to stop.
 func (p *Provider) Fail(fault Fault) { p.fake.Fail(fakeprovider.Fault(fault)) }
 
 // Requests returns every request so far, in order of arrival.

@@ -24,6 +24,13 @@ import (
 
 const openAI, anthropic = "https://provider.example/v1/chat/completions", "https://provider.example/v1/messages"
 
+func newProvider(t *testing.T, cfg schedtest.Config) *schedtest.Provider {
+	t.Helper()
+	provider, err := schedtest.New(cfg)
+	require.NoError(t, err)
+	return provider
+}
+
 func send(ctx context.Context, via http.RoundTripper, url, prompt string, stream bool) (*http.Response, error) {
 	body := fmt.Sprintf(`{"model":"m","max_tokens":100,"stream":%t,"messages":[{"role":"user","content":%q}]}`, stream, prompt)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
@@ -67,7 +74,7 @@ func TestEachFaultLooksAsItWouldOverANetwork(t *testing.T) {
 	} {
 		for url, want := range map[string]int{openAI: c.openAI, anthropic: c.anthropic} {
 			synctest.Test(t, func(t *testing.T) {
-				p := schedtest.New(schedtest.Config{})
+				p := newProvider(t, schedtest.Config{})
 				p.Script(c.fault)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 				defer cancel()
@@ -83,7 +90,7 @@ func TestEachFaultLooksAsItWouldOverANetwork(t *testing.T) {
 func TestQuotaIsEnforcedAndStatedInHeaders(t *testing.T) {
 	for url, header := range map[string]string{openAI: "X-Ratelimit-Remaining-Requests", anthropic: "Anthropic-Ratelimit-Requests-Remaining"} {
 		synctest.Test(t, func(t *testing.T) {
-			p := schedtest.New(schedtest.Config{RequestsPerMinute: 2})
+			p := newProvider(t, schedtest.Config{RequestsPerMinute: 2})
 			var seen []string
 			for _, pause := range []time.Duration{0, 0, 0, 30 * time.Second} {
 				time.Sleep(pause)
@@ -98,7 +105,7 @@ func TestQuotaIsEnforcedAndStatedInHeaders(t *testing.T) {
 
 func TestStreamTakesItsTimeAndEndsWhenItIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, start := schedtest.New(schedtest.Config{Latency: time.Second, PerToken: time.Second}), time.Now()
+		p, start := newProvider(t, schedtest.Config{Latency: time.Second, PerToken: time.Second}), time.Now()
 		_, _, err := ask(t.Context(), p, openAI, true)
 		require.NoError(t, err)
 		assert.Equal(t, 17*time.Second, time.Since(start))
@@ -112,7 +119,7 @@ func TestStreamTakesItsTimeAndEndsWhenItIsClosed(t *testing.T) {
 
 func TestReplyThatFailsItsTestOrBlocksHangsNoRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		exits := schedtest.New(schedtest.Config{Reply: func(string) string {
+		exits := newProvider(t, schedtest.Config{Reply: func(string) string {
 			runtime.Goexit() // as t.FailNow does
 			return ""
 		}})
@@ -123,14 +130,14 @@ func TestReplyThatFailsItsTestOrBlocksHangsNoRequest(t *testing.T) {
 		defer close(gate)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, _, err = ask(ctx, schedtest.New(schedtest.Config{Reply: func(string) string { return <-gate }}), openAI, false)
+		_, _, err = ask(ctx, newProvider(t, schedtest.Config{Reply: func(string) string { return <-gate }}), openAI, false)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }
 
 func TestPromptThatSpeaksOfFaultsIsAnswered(t *testing.T) {
 	for _, prompt := range []string{"Explain [fault tolerance].", "kernel: [fault 14"} {
-		resp, err := send(t.Context(), schedtest.New(schedtest.Config{}), openAI, prompt, false)
+		resp, err := send(t.Context(), newProvider(t, schedtest.Config{}), openAI, prompt, false)
 		require.NoError(t, err)
 		require.NoError(t, resp.Body.Close())
 		assert.Equal(t, http.StatusOK, resp.StatusCode, prompt)
@@ -142,7 +149,7 @@ func TestEachInputGetsAnEmbedding(t *testing.T) {
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://provider.example/v1/embeddings",
 			strings.NewReader(`{"model":"m","input":`+input+`}`))
 		require.NoError(t, err)
-		resp, err := schedtest.New(schedtest.Config{}).RoundTrip(req)
+		resp, err := newProvider(t, schedtest.Config{}).RoundTrip(req)
 		require.NoError(t, err)
 		var reply struct{ Data []struct{ Index int } }
 		require.NoError(t, json.NewDecoder(resp.Body).Decode(&reply))
@@ -156,13 +163,13 @@ func TestEachInputGetsAnEmbedding(t *testing.T) {
 }
 
 func TestNegativeSettingIsNamed(t *testing.T) {
-	_, _, err := ask(t.Context(), schedtest.New(schedtest.Config{Latency: -1}), openAI, false)
+	_, err := schedtest.New(schedtest.Config{Latency: -1})
 	require.EqualError(t, err, "schedtest: Config.Latency is negative")
 }
 
 func Example() {
 	s, _ := scheduler.New(scheduler.Config{Prices: spendcap.Prices{"m": {Input: 2 * spendcap.Dollar, Output: 10 * spendcap.Dollar}}})
-	provider := schedtest.New(schedtest.Config{})
+	provider, _ := schedtest.New(schedtest.Config{})
 	provider.Script(schedtest.Outage)
 
 	ctx := transport.WithTenant(context.Background(), "acme")

@@ -28,10 +28,11 @@ func TestAnswerSurvivesAnOutage(t *testing.T) {
 		require.NoError(t, err)
 		defer s.Close(t.Context())
 
-		provider := schedtest.New(schedtest.Config{
+		provider, err := schedtest.New(schedtest.Config{
 			RequestsPerMinute: 60,
 			Reply:             func(string) string { return "The Loire." },
 		})
+		require.NoError(t, err)
 		provider.Script(schedtest.Outage)
 		client := openai.NewClient(option.WithAPIKey("any"), option.WithHTTPClient(transport.New(s, provider).Client()))
 
@@ -87,7 +88,7 @@ func TestSDKsStreamFromTheKitWithinItsQuota(t *testing.T) {
 				s, err := scheduler.New(scheduler.Config{})
 				require.NoError(t, err)
 				defer s.Close(t.Context())
-				provider := schedtest.New(schedtest.Config{RequestsPerMinute: 10, Reply: func(string) string { return answer }})
+				provider := newProvider(t, schedtest.Config{RequestsPerMinute: 10, Reply: func(string) string { return answer }})
 				via, start := transport.New(s, provider).Client(), time.Now()
 				ctx := transport.WithMaxWait(transport.WithTenant(t.Context(), "acme"), time.Hour)
 				for range 30 {

@@ -83,7 +83,7 @@ func TestRiverJobIsGivenBackAfterAnSDKsRateLimitOrEmptyAccount(t *testing.T) {
 					t.Parallel()
 					s, err := scheduler.New(scheduler.Config{Retry: scheduler.Retry{Attempts: 1}})
 					require.NoError(t, err)
-					provider := schedtest.New(schedtest.Config{RetryAfter: time.Millisecond})
+					provider := newProvider(t, schedtest.Config{RetryAfter: time.Millisecond})
 					provider.Script(fault)
 					via := &http.Client{Transport: provider}
 					if metered {
@@ -111,7 +111,7 @@ func TestRiverJobLinksToItsInsertAndAnthropicsTokensCountOnce(t *testing.T) {
 	tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
 	s, err := otelsched.New(scheduler.Config{}, otelsched.WithTracerProvider(tracers))
 	require.NoError(t, err)
-	via := transport.New(s, schedtest.New(schedtest.Config{})).Client()
+	via := transport.New(s, newProvider(t, schedtest.Config{})).Client()
 	ctx, request := tracers.Tracer("test").Start(t.Context(), "request")
 	defer request.End()
 	runJob(ctx, t, testserver.NewPostgres(t, testserver.PostgresConfig{}).Database(t), s, func(ctx context.Context) error {
@@ -139,4 +139,11 @@ func TestRiverJobLinksToItsInsertAndAnthropicsTokensCountOnce(t *testing.T) {
 	require.Len(t, call.Links(), 1)
 	assert.Equal(t, request.SpanContext().WithRemote(true), call.Links()[0].SpanContext)
 	assert.True(t, has(call, "llmsched.call.queued_before"))
+}
+
+func newProvider(t *testing.T, cfg schedtest.Config) *schedtest.Provider {
+	t.Helper()
+	provider, err := schedtest.New(cfg)
+	require.NoError(t, err)
+	return provider
 }
