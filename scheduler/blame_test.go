@@ -238,3 +238,37 @@ func TestSDKsOwnRateLimitIsFreeAndBlamesNobody(t *testing.T) {
 	assert.Zero(t, r.spent("a"))
 	assert.Empty(t, r.heard(scheduler.EventTenantBreaker))
 }
+
+func TestLongWaitOfHoursAgoIsNoWitness(t *testing.T) {
+	r := onMock(t, scheduler.Config{})
+	r.fail(call("a"), &scheduler.Failure{Status: 429, RetryAfter: 6 * time.Hour})
+	for range 10 {
+		r.mock.Add(30 * time.Minute)
+		r.complete(call("c"))
+	}
+	r.fail(call("b"), &scheduler.Failure{Status: 429, RetryAfter: 6 * time.Hour})
+	_, err := r.Acquire(t.Context(), call("c"))
+	assert.NoError(t, err)
+}
+
+func TestStreamsUnderWayAreSuccesses(t *testing.T) {
+	r := onMock(t, scheduler.Config{})
+	for _, tenant := range []string{"a", "b", "a"} {
+		p := r.acquire(call("c"))
+		p.Observe(http.StatusOK, nil)
+		p.Add(spendcap.Usage{Output: 5}, false)
+		r.fail(call(tenant), &scheduler.Failure{Status: 500})
+		r.mock.Add(time.Second)
+	}
+	_, err := r.Acquire(t.Context(), call("c"))
+	assert.NoError(t, err)
+}
+
+func TestLongWaitOfATierBindsOnlyThatTier(t *testing.T) {
+	r := onMock(t, scheduler.Config{})
+	fast := call("a")
+	fast.Bill = &spendcap.Bill{Parts: []spendcap.Part{{ServiceTier: spendcap.ServiceTierFast, Usage: standardUsage}}}
+	r.fail(fast, &scheduler.Failure{Status: 429, Message: "fast mode", RetryAfter: 2 * time.Minute})
+	_, err := r.Acquire(t.Context(), call("a"))
+	assert.NoError(t, err)
+}

@@ -199,3 +199,29 @@ func TestSilentRouteIsStillUsedWithNowhereElseToGo(t *testing.T) {
 	require.NoError(t, thinking[0].Done(nil))
 	assert.False(t, r.route("m").Silent)
 }
+
+func TestFallbackPoolWithABoundCallWaitingHasRoom(t *testing.T) {
+	cfg := scheduler.Config{MaxInFlight: 1, Reserve: scheduler.NoReserve, Routes: map[string]scheduler.Route{"spare": poolOf("a", "b")}}
+	inBubble(t, cfg, func(t *testing.T, r *rig) {
+		r.acquire(call("y"))
+		r.acquire(on("a", call("y")))
+		pinned := on("a", call("y"))
+		pinned.MaxWait = time.Minute
+		r.begin(t.Context(), pinned)
+		_, err := r.Acquire(t.Context(), withSpare(call("x")))
+		assert.NoError(t, err, "b is idle")
+	})
+}
+
+func TestAbandonedAttemptIsSettledWhenTheNextNeverStarts(t *testing.T) {
+	cfg := stalling(5 * time.Second)
+	cfg.MaxInFlight = 1
+	inBubble(t, cfg, func(t *testing.T, r *rig) {
+		r.acquire(on("spare", call("b")))
+		err := r.Do(t.Context(), withSpare(call("a")), func(ctx context.Context, _ *scheduler.Permit) error { return hang(ctx) })
+		require.ErrorIs(t, err, scheduler.ErrExpired)
+		pass(time.Second)
+		assert.False(t, r.lastRecord().Provisional)
+		assert.Len(t, r.heard(scheduler.EventFinished), 1)
+	})
+}

@@ -287,3 +287,8 @@ func quietLog(t *testing.T) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	t.Cleanup(func() { slog.SetDefault(previous) })
 }
+
+// eachInBubble lets a loop go on after a case has failed.
+func eachInBubble(t *testing.T, cfg scheduler.Config, test func(*testing.T, *rig)) {
+	t.Run("", func(t *testing.T) { inBubble(t, cfg, test) })
+}

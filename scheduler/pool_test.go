@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -291,5 +292,52 @@ func TestMembersChangeUnderLoad(t *testing.T) {
 		require.NoError(t, r.Close(t.Context()))
 		workers.Wait()
 		assert.Equal(t, int64(1200), done.Load())
+	})
+}
+
+func TestMemberThatAnswersAllWithAnOddStatusIsLeft(t *testing.T) {
+	for _, status := range []int{404, 405, 410, 421} {
+		for _, tenants := range []int{1, 5} {
+			eachInBubble(t, pooled(0, "a", "b", "c"), func(t *testing.T, r *rig) {
+				lost := 0
+				for i := range 300 {
+					if _, err := r.served(call(fmt.Sprint(i%tenants)), func(route string) error {
+						if route == "b" {
+							return &scheduler.Failure{Status: status, Message: "Resource not found"}
+						}
+						return nil
+					}); err != nil {
+						lost++
+					}
+					pass(500 * time.Millisecond)
+				}
+				assert.LessOrEqual(t, lost, 15, "status %d, %d tenants", status, tenants)
+			})
+		}
+	}
+}
+
+func TestBoundCallOfABarredTenantHoldsUpNoOther(t *testing.T) {
+	inBubble(t, pooled(0, "a", "b"), func(t *testing.T, r *rig) {
+		r.fail(on("a", call("x")), &scheduler.Failure{Status: 429, RetryAfter: 5 * time.Minute})
+		start := time.Now()
+		r.begin(t.Context(), on("a", batch("x")))
+		free := <-r.begin(t.Context(), batch("x"))
+		require.NoError(t, free.err)
+		assert.Zero(t, free.at.Sub(start), "b was idle")
+	})
+}
+
+func TestOneBlipIsRetriedWhileTheOtherMemberIsFull(t *testing.T) {
+	inBubble(t, pooled(1, "a", "b"), func(t *testing.T, r *rig) {
+		r.acquire(on("b", call("y")))
+		attempts := 0
+		_, err := r.served(call("x"), func(string) error {
+			if attempts++; attempts == 1 {
+				return errOutage
+			}
+			return nil
+		})
+		assert.NoError(t, err, "a is idle, and alone it would have been tried again")
 	})
 }

@@ -3,6 +3,7 @@ package scheduler_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -255,4 +256,22 @@ func TestAJobThatFallsBackLeavesItsLikeWhereTheyAre(t *testing.T) {
 	assert.Equal(t, "spare", moved.Route())
 	assert.Equal(t, "m", running.Model())
 	assert.Equal(t, "m", running.Route())
+}
+
+type appError struct{ Code int }
+
+func (appError) Error() string { return "saving the answer failed" }
+
+func TestOwnErrorAfterAnAnswerIsNotTheProviders(t *testing.T) {
+	inBubble(t, scheduler.Config{}, func(t *testing.T, r *rig) {
+		attempts := 0
+		_ = r.Do(t.Context(), batch("a"), func(_ context.Context, p *scheduler.Permit) error {
+			attempts++
+			p.Observe(http.StatusOK, nil)
+			p.Report(standardUsage)
+			return appError{Code: 500}
+		})
+		assert.Equal(t, 1, attempts)
+		assert.Equal(t, dime, r.spent("a"))
+	})
 }
