@@ -1,37 +1,36 @@
-// Package admission holds each tenant to its own ceilings on requests a minute,
-// tokens a minute and calls in flight, so that one tenant's runaway loop meets
-// a quick refusal instead of using up what all tenants share.
+// Package admission enforces each tenant's own rate limits: requests per minute, tokens
+// per minute and calls in flight. One tenant's runaway loop is then refused quickly,
+// and does not use up the quota that all tenants share.
 //
-// [Limiter.Admit] never waits. It takes a request, a slot and the estimated
-// tokens together, or takes nothing and returns a [Refusal] that says when to
-// come back. [Hold.Settle] frees the slot and replaces the estimate with the
-// real count.
+// [Limiter.Admit] never waits. It takes a request, a slot for a call in flight and the
+// estimated tokens together, or it takes nothing and returns a [Refusal] that says when
+// to try again. [Hold.Settle] frees the slot and replaces the estimate with the real
+// count.
 //
 // # Guarantees
 //
-// A per-minute ceiling is a token bucket that holds one minute's allowance and
-// refills evenly or, with [Limits.FixedWindow], an allowance for each minute on
-// the clock. The arithmetic is in integers: if nothing else happens, a call
-// refused for requests or tokens passes after exactly RetryAfter.
+// A per-minute limit is a token bucket that holds one minute's allowance and refills
+// evenly. With [Limits].FixedWindow, it is instead a fresh allowance for each minute on
+// the clock. The arithmetic uses integers, so if nothing else happens, a call refused
+// for requests or tokens passes after exactly RetryAfter.
 //
-// What is counted is use, not what remains, so limits may differ from one call
-// to the next: a tenant that has used 10 of 10 has 10 left when its ceiling
-// becomes 20. Calls in flight are counted even while they have no ceiling.
+// The Limiter counts what has been used, so limits may change from one call to the
+// next: a tenant that has used 10 of 10 has 10 left when its limit becomes 20. Calls in
+// flight are counted even while they have no limit.
 //
-// A call that used more than its estimate can leave its tenant in debt, which
-// only the refill pays off. No change of limits, step of the clock or
-// forgetting of idle tenants forgives it. A call that used less gets the
-// difference back, unless time has returned it already: the bucket has been
-// full since, or the window has ended.
+// A call that used more than its estimate can leave its tenant in debt, which only the
+// refill pays off. The debt survives a change of limits, a step of the clock and the
+// removal of idle tenants. A call that used less than its estimate is refunded the
+// difference, unless the bucket has been full since it started or its window has ended.
 //
 // # What it does not promise
 //
-// Ceilings share nothing out fairly; package fairqueue does that. Fixed windows
-// allow two allowances in quick succession, either side of a minute's end.
-// Requests and tokens are not counted while they have no ceiling.
+// Rate limits do not share a quota fairly; package fairqueue does that. Fixed windows
+// allow two allowances in quick succession, either side of a minute's end. Requests and
+// tokens are not counted while they have no limit.
 //
 // # Concurrency
 //
-// A Limiter is safe for concurrent use and starts no goroutine. Replicas share
-// their ceilings through a [Store], which is called with no lock held.
+// A Limiter is safe for concurrent use and starts no goroutine. Replicas share their
+// counts through a [Store], which is called with no lock held.
 package admission

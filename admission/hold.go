@@ -7,13 +7,13 @@ import (
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
-// Hold is what an admitted call has taken. The first of Settle and Cancel wins,
-// and later ones do nothing, as do all methods of the zero Hold. A Hold is safe
-// for concurrent use. It may be moved, but only one copy may be used.
+// Hold is what an admitted call has taken from its tenant's limits. Only the first call
+// of Settle or Cancel has any effect, and the zero Hold does nothing. A Hold is safe
+// for concurrent use. If you copy it, use only one of the copies.
 //
-// With a Store, the methods wait for it even if their context is cancelled. If
-// it fails they return an error that matches [ErrStore], and the Limiter tells
-// it later: see [Limiter.Flush].
+// With a Store, the methods wait for it even if their context is cancelled. If it
+// fails, they return an error that matches [ErrStore], and the Limiter repeats the
+// update later: see [Limiter.Flush].
 type Hold struct {
 	limiter  *Limiter
 	shard    *idle.Shard[*tenant]
@@ -34,7 +34,8 @@ func (h *Hold) Settle(ctx context.Context, tokens int64) error {
 	return h.end(ctx, Settled, min(tokens, maxTokens))
 }
 
-// Cancel gives everything back, for a call that was never sent.
+// Cancel frees the slot and refunds the request and the tokens of a call that was never
+// sent.
 func (h *Hold) Cancel(ctx context.Context) error { return h.end(ctx, Cancelled, 0) }
 
 // Expire frees the slot of a call that has run out of time, and leaves the

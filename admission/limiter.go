@@ -20,23 +20,19 @@ type Config struct {
 	// StoreTimeout bounds, in wall time, how long one method waits for the
 	// Store. Zero means one second.
 	StoreTimeout time.Duration
-	// FailOpen decides calls by this replica's own counts while the Store
-	// fails. Otherwise calls that have a ceiling are refused with ErrStore.
+	// FailOpen uses this replica's own counts while the Store is failing. Otherwise
+	// calls that have a limit are refused with ErrStore.
 	FailOpen bool
 	// OnStoreError is told of each failure of the Store, with no lock held.
 	OnStoreError func(context.Context, error)
 }
 
-// Limiter holds tenants to their ceilings.
+// Limiter enforces tenants' rate limits.
 type Limiter struct {
 	shared  *shared // nil without a Store
 	clock   *timeline.Reader
 	tenants idle.Shards[*tenant]
 }
-
-// Ref remembers where one [Limiter] keeps one tenant, and must be used for no
-// other. The zero value is ready.
-type Ref idle.Ref[*tenant]
 
 // New returns a Limiter.
 func New(cfg Config) (*Limiter, error) {
@@ -54,26 +50,22 @@ func New(cfg Config) (*Limiter, error) {
 // [*Refusal] and takes nothing. The caller must end the Hold. The context
 // matters only with a Store.
 func (l *Limiter) Admit(ctx context.Context, call Call) (Hold, error) {
-	return l.AdmitRef(ctx, nil, call)
-}
-
-// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
-func (l *Limiter) AdmitRef(ctx context.Context, ref *Ref, call Call) (Hold, error) {
 	if err := call.normalize(); err != nil {
 		return Hold{}, err
 	}
 	if l.shared != nil {
-		return l.admitShared(ctx, ref, &call)
+		return l.admitShared(ctx, &call)
 	}
-	return l.admitLocal(ref, &call, false)
+	return l.admitLocal(&call, false)
 }
 
-// Check takes nothing, and refuses only a call that can never fit its ceilings.
-// It suits a job that is about to be queued.
+// Check refuses a call that is too large ever to fit its limits, and takes nothing. Use
+// it before you queue a job.
 func (l *Limiter) Check(call Call) error { return call.normalize() }
 
-// Preview takes nothing, and says what would keep the call waiting. With a Store
-// that is not a [Previewer], it goes by this replica's own calls.
+// Preview says which limit would refuse the call now, and for how long, without taking
+// anything. The zero Verdict means that the call would be admitted. If the Store is not
+// a [Previewer], only this replica's calls are counted.
 func (l *Limiter) Preview(ctx context.Context, call Call) (Verdict, error) {
 	if err := call.normalize(); err != nil || call.Limits.none() {
 		return Verdict{}, err
@@ -95,13 +87,13 @@ func (l *Limiter) Preview(ctx context.Context, call Call) (Verdict, error) {
 
 // admitLocal decides by this process's counts or, if the Store has granted the
 // call already, only adds to them.
-func (l *Limiter) admitLocal(ref *Ref, call *Call, granted bool) (Hold, error) {
+func (l *Limiter) admitLocal(call *Call, granted bool) (Hold, error) {
 	shard := l.tenants.Of(call.Tenant)
 	shard.Lock()
 	defer shard.Unlock()
 	now := l.clock.Now()
-	t, found := shard.Find(call.Tenant, (*idle.Ref[*tenant])(ref))
-	if !found {
+	t := shard.Get(call.Tenant)
+	if t == nil {
 		t = new(tenant)
 		rememberLocked(shard, call.Tenant, t, now)
 	}

@@ -12,7 +12,7 @@ const (
 	maxTokens   = 1 << 50
 )
 
-// Limits are one tenant's ceilings. Zero means no ceiling.
+// Limits are one tenant's rate limits. Zero means no limit.
 type Limits struct {
 	RequestsPerMinute int64 `json:"requests_per_minute,omitempty"`
 	TokensPerMinute   int64 `json:"tokens_per_minute,omitempty"`
@@ -22,7 +22,7 @@ type Limits struct {
 	FixedWindow bool `json:"fixed_window,omitempty"`
 }
 
-// Validate returns an error that names the first negative ceiling.
+// Validate returns an error that names the first negative limit.
 func (l Limits) Validate() error {
 	switch {
 	case l.RequestsPerMinute < 0:
@@ -40,7 +40,7 @@ func (l Limits) none() bool { return l.RequestsPerMinute|l.TokensPerMinute|l.InF
 // Call is a call that asks to start.
 type Call struct {
 	Tenant string
-	// Limits are the tenant's ceilings at this moment.
+	// Limits are the tenant's limits at this moment.
 	Limits Limits
 	// Tokens is the estimate, input and output together.
 	Tokens int64

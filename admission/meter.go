@@ -10,7 +10,7 @@ import (
 
 const minute = int64(time.Minute)
 
-// meter counts use against one per-minute ceiling. Use drains away at rate a
+// meter counts use against one per-minute limit. Use drains away at rate a
 // minute, so the level at time t is used - rate*(t-since)/minute. Nothing is
 // rounded, because since moves only by whole minutes or when the meter is empty.
 // In a fixed window, since is the window's start and nothing drains within it.
@@ -46,7 +46,7 @@ func (m *meter[N]) hasDrained(n int64, now timeline.Instant) bool {
 }
 
 // adopt changes the rate or the kind of an advanced meter and keeps its level.
-// With no ceiling the old rate stays, so that a debt goes on being paid.
+// With no limit the old rate stays, so that a debt goes on being paid.
 func (m *meter[N]) adopt(rate int64, now timeline.Instant, wasFixed, fixed bool) {
 	if rate == 0 {
 		rate = int64(m.rate)

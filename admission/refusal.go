@@ -22,10 +22,10 @@ const (
 	storeHint    = time.Second
 )
 
-// Ceiling names what stopped a call. The zero value names nothing.
+// Ceiling names the limit that refused a call. The zero value means none.
 type Ceiling uint8
 
-// The ceilings.
+// The limits.
 const (
 	Requests Ceiling = iota + 1 // Limits.RequestsPerMinute
 	Tokens                      // Limits.TokensPerMinute
@@ -36,9 +36,10 @@ const (
 // Refusal is the error of a call that may not start. The call took nothing.
 type Refusal struct {
 	Tenant string
-	// User is set if the ceiling is that user's own.
+	// User is set by package scheduler when the limit is that user's own. A Limiter
+	// leaves it empty.
 	User string
-	// Ceiling is the one that keeps the call waiting longest, and Limit is its
+	// Ceiling is the limit that would keep the call waiting longest, and Limit is its
 	// value. Both are zero when the Store failed.
 	Ceiling Ceiling
 	Limit   int64
@@ -49,7 +50,7 @@ type Refusal struct {
 	cause error
 }
 
-// Error names the tenant, the ceiling and the retry time.
+// Error names the tenant, the limit and the retry time.
 func (r *Refusal) Error() string {
 	text := fmt.Sprintf("admission: tenant %q: %v", r.Tenant, r.Unwrap())
 	if r.User != "" {
@@ -64,7 +65,8 @@ func (r *Refusal) Error() string {
 	return text
 }
 
-// Unwrap returns the sentinel, which for a failed Store comes with the cause.
+// Unwrap returns the matching Err value of this package. If the Store failed, the
+// result wraps the Store's error too.
 func (r *Refusal) Unwrap() error {
 	switch r.Ceiling {
 	case Requests:

@@ -50,7 +50,7 @@ func newShared(cfg Config) *shared {
 
 func (s *shared) id(serial uint64) string { return s.replica + strconv.FormatUint(serial, 36) }
 
-func (l *Limiter) admitShared(ctx context.Context, ref *Ref, call *Call) (Hold, error) {
+func (l *Limiter) admitShared(ctx context.Context, call *Call) (Hold, error) {
 	if err := ctx.Err(); err != nil {
 		return Hold{}, err
 	}
@@ -65,11 +65,11 @@ func (l *Limiter) admitShared(ctx context.Context, ref *Ref, call *Call) (Hold, 
 	case err == nil && verdict.Ceiling != 0:
 		return Hold{}, call.refuse(verdict)
 	case err == nil:
-		hold, err = l.admitLocal(ref, call, true)
+		hold, err = l.admitLocal(call, true)
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	default:
-		hold, err = l.admitInOutage(ref, call, s.report(ctx, err))
+		hold, err = l.admitInOutage(call, s.report(ctx, err))
 	}
 	if err != nil {
 		// The Store may have granted the claim without our hearing of it.
@@ -80,9 +80,9 @@ func (l *Limiter) admitShared(ctx context.Context, ref *Ref, call *Call) (Hold, 
 	return hold, nil
 }
 
-func (l *Limiter) admitInOutage(ref *Ref, call *Call, cause error) (Hold, error) {
+func (l *Limiter) admitInOutage(call *Call, cause error) (Hold, error) {
 	if l.shared.failOpen || call.Limits.none() {
-		return l.admitLocal(ref, call, false)
+		return l.admitLocal(call, false)
 	}
 	return Hold{}, &Refusal{Tenant: call.Tenant, RetryAfter: storeHint, cause: cause}
 }
@@ -181,9 +181,9 @@ func (l *Limiter) Pending() bool {
 	return len(s.backlog) > 0
 }
 
-// Flush tells the Store of the ends of calls that it missed, so that their
-// slots need not wait for their leases. It stops at the first failure. Later
-// calls deliver a few each, so Flush matters most before the process exits.
+// Flush sends the Store the releases that it missed while it was failing, so that their
+// slots are freed before their leases end. It stops at the first failure. Later calls
+// each send a few too, so Flush matters most before the process exits.
 func (l *Limiter) Flush(ctx context.Context) error {
 	for l.Pending() {
 		bounded, cancel := context.WithTimeout(ctx, l.shared.timeout)

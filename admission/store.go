@@ -16,23 +16,25 @@ import (
 //
 // This interface will gain no methods. The structs may gain fields.
 type Store interface {
-	// Take charges the claim, or says which ceiling is in the way and charges
-	// nothing. A claim that it has granted already is granted again, free. So
-	// is one whose Release came first, or was Doubtful: nobody awaits that answer.
+	// Take charges the claim, or says which limit refuses it and charges nothing. A
+	// claim that was granted before is granted again at no charge. So is a claim whose
+	// Release arrived first or was Doubtful, since nobody is waiting for that answer.
 	Take(ctx context.Context, claim Claim) (Verdict, error)
 	// Release ends a claim. It does nothing to one that is settled, cancelled
 	// or unknown.
 	Release(ctx context.Context, release Release) error
 }
 
-// Previewer is a [Store] that can answer a claim without charging it.
+// Previewer is an optional interface for a [Store] that can answer a claim without
+// charging it. [Limiter.Preview] uses it.
 type Previewer interface {
-	// Preview returns what Take would.
+	// Preview returns what Take would return, and changes nothing.
 	Preview(ctx context.Context, claim Claim) (Verdict, error)
 }
 
-// Claim asks a [Store] to admit a call. The call is valid and fits within its
-// own ceiling. RequestsPerMinute is at most 2^30, and token figures at most 2^50.
+// Claim asks a [Store] to admit a call. The call is valid, and is no larger than its
+// limit on tokens. RequestsPerMinute is at most 2^30, and token counts are at most
+// 2^50.
 type Claim struct {
 	// ID is unique across replicas, and consists of letters, digits and '-'.
 	ID string
@@ -55,7 +57,8 @@ type Release struct {
 	Ending Ending
 	// Tokens is the real use of a settled claim, and otherwise zero.
 	Tokens int64
-	// Doubtful says that Take gave an error, so a copy of it may yet arrive.
+	// Doubtful says that Take returned an error, so its request may still reach the
+	// Store after this Release.
 	Doubtful bool
 }
 

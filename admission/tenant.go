@@ -98,7 +98,7 @@ func (t *tenant) isIdle(now timeline.Instant) bool {
 }
 
 // isDormant is true of an idle tenant that has not called of late.
-// Under a high ceiling a tenant is idle as soon as its call ends, and to forget
+// Under a high limit a tenant is idle as soon as its call ends, and to forget
 // it then would cost an allocation for every call.
 func (t *tenant) isDormant(now timeline.Instant) bool {
 	return int64(now-max(t.requests.since, t.tokens.since)) >= minute && t.isIdle(now)

@@ -15,9 +15,9 @@ const (
 	Failure
 )
 
-// Hold is an admitted call, which must be settled or cancelled. The first of
-// the two wins and later ones do nothing, as do both on the zero Hold. A Hold
-// may be moved, but only one copy may be used.
+// Hold is an admitted call, which must be settled or cancelled. Only the first call of
+// Settle or Cancel has any effect, and the zero Hold does nothing. If you copy a Hold,
+// use only one of the copies.
 type Hold struct {
 	machine    *machine
 	mu         *sync.Mutex // guards circuit

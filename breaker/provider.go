@@ -8,6 +8,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/defaults"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
@@ -42,9 +43,9 @@ func NewProvider(config ProviderConfig) (*Provider, error) {
 	if config.Failures < 0 {
 		return nil, fmt.Errorf("breaker: Failures is %d; it must not be negative", config.Failures)
 	}
-	p := &Provider{failures: cmp.Or(config.Failures, 3)}
+	p := &Provider{failures: cmp.Or(config.Failures, defaults.ProviderFailures)}
 	p.machine = machine{onChange: config.OnChange, trips: p.tripsLocked, time: timeline.NewReader(config.Clock)}
-	if err := p.machine.setTimes(config.OpenFor, config.ProbeTimeout, 30*time.Second); err != nil {
+	if err := p.machine.setTimes(config.OpenFor, config.ProbeTimeout, defaults.ProviderOpenFor); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -73,8 +74,8 @@ func (p *Provider) Status() Status {
 	return status
 }
 
-// Trip opens the breaker for OpenFor from now. It is for a failure that needs
-// no second opinion, such as an account that is out of credit.
+// Trip opens the breaker for OpenFor from now. Use it when one failure is proof enough,
+// as when the account is out of credit.
 func (p *Provider) Trip() {
 	p.mu.Lock()
 	from := p.circuit.state

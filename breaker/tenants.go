@@ -59,10 +59,6 @@ type Tenants struct {
 	circuits idle.Shards[*circuit]
 }
 
-// Ref remembers where one [Tenants] keeps one tenant, and must be used for no
-// other. The zero value is ready.
-type Ref idle.Ref[*circuit]
-
 // NewTenants returns a Tenants whose breakers are all closed.
 func NewTenants(config TenantConfig) (*Tenants, error) {
 	if err := config.validate(); err != nil {
@@ -81,14 +77,11 @@ func NewTenants(config TenantConfig) (*Tenants, error) {
 }
 
 // Admit lets one of the tenant's calls through, or returns a [*Refusal].
-func (t *Tenants) Admit(tenant string) (Hold, error) { return t.AdmitRef(nil, tenant) }
-
-// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
-func (t *Tenants) AdmitRef(ref *Ref, tenant string) (Hold, error) {
+func (t *Tenants) Admit(tenant string) (Hold, error) {
 	shard := t.circuits.Of(tenant)
 	shard.Lock()
-	c, found := shard.Find(tenant, (*idle.Ref[*circuit])(ref))
-	if !found {
+	c := shard.Get(tenant)
+	if c == nil {
 		c = new(circuit)
 		shard.Put(tenant, c, t.isIdleLocked)
 	}

@@ -26,7 +26,7 @@
 // have jobs waiting are served by the same rule and with the same bound, each with
 // weight 1. Each user's jobs keep their order.
 //
-// A tenant that is idle or parked banks no credit, unless [Queue.Suspend]
+// A tenant that is idle or parked builds up no credit, unless [Queue.Suspend]
 // parked it. Its debt is kept until the
 // rounds that others use have paid it off, or it has been away for
 // Config.DebtLapse.

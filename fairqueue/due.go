@@ -7,9 +7,9 @@ import (
 	"github.com/llmsched/llmsched/internal/wheel"
 )
 
-// Park passes over a tenant's jobs for d, or until Unpark, in place of any
-// earlier park. The jobs can still expire, and the tenant banks no credit. A
-// park ends with the tenant's last job, so a tenant with none cannot be parked.
+// Park skips a tenant's jobs for d, or until Unpark, and replaces any earlier Park. The
+// jobs can still expire, and the tenant does not get back the turns that it misses. It
+// ends when the tenant's last job leaves, so a tenant with no jobs cannot be parked.
 func (q *Queue[T]) Park(tenant string, d time.Duration) {
 	q.lock()
 	defer q.mu.Unlock()
@@ -23,8 +23,8 @@ func (q *Queue[T]) Park(tenant string, d time.Duration) {
 	}
 }
 
-// Suspend is a park until Unpark in which the tenant keeps the turns that it
-// misses. Use it for a short wait that is not the tenant's doing.
+// Suspend skips a tenant's jobs until Unpark. Unlike with Park, the tenant makes up the
+// turns that it misses. Use it for a short wait that is not the tenant's fault.
 func (q *Queue[T]) Suspend(tenant string) {
 	q.lock()
 	defer q.mu.Unlock()

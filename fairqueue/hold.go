@@ -16,8 +16,8 @@ type Hold[T any] struct {
 // means that the cost is unknown, and the estimate stands.
 func (h Hold[T]) Settle(tokens int64) { h.end(tokens, false) }
 
-// Cancel refunds the estimate of a job that did not run. If the tenant has more
-// jobs waiting and is due, it keeps its turn.
+// Cancel refunds the estimate of a job that did not run. A tenant that has more jobs
+// waiting does not lose its turn.
 func (h Hold[T]) Cancel() { h.end(0, true) }
 
 // Revise replaces the estimate with a better one, and leaves the Hold open.

@@ -11,18 +11,18 @@ import (
 // Job is a piece of work and what the queue needs to know about it.
 type Job[T any] struct {
 	Tenant string
-	// User is who asks, inside the tenant. A tenant's waiting users share its turns
-	// equally. Jobs with no user count as one user's.
+	// User optionally names who submitted the job inside the tenant. A tenant's waiting
+	// users share its turns equally. All jobs that name no user count as one user's.
 	User string
 	// Tokens is the estimated cost. Every job costs at least 1.
 	Tokens int64
-	// MaxWait is how long the job may wait. Zero means Config.MaxWait. In a job
-	// that the queue hands back, it is the time that is left.
+	// MaxWait is how long the job may wait. Zero means Config.MaxWait. In a job that
+	// the queue returns, it is the time that is left.
 	MaxWait time.Duration
 	// Lane says which consumers can take the job. Most programs leave it at 0.
 	Lane Lane
-	// Front marks a retry: it goes ahead of its user's other jobs, and is
-	// accepted even when the tenant is at its bound.
+	// Front marks a retry. The job goes ahead of its user's other jobs, and is accepted
+	// even if the tenant has reached MaxQueued.
 	Front bool
 	Value T
 }

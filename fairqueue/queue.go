@@ -51,8 +51,9 @@ func New[T any](config Config[T]) (*Queue[T], error) {
 // Push adds a job. If its tenant is at the bound, the error is a *Refusal.
 func (q *Queue[T]) Push(job Job[T]) (Ticket[T], error) { return q.Requeue(Ticket[T]{}, job) }
 
-// Requeue is Push for a job that has left by Pop or Remove and did not run. It
-// regains its place among its tenant's jobs, even if the tenant is at the bound.
+// Requeue puts back a job that was popped or removed but did not run. Pass the Ticket
+// that it had. The job regains its place among its tenant's jobs, and is accepted even
+// if the tenant has reached MaxQueued.
 func (q *Queue[T]) Requeue(was Ticket[T], job Job[T]) (Ticket[T], error) {
 	if was.queue != q {
 		was.id = 0
@@ -96,7 +97,9 @@ func (q *Queue[T]) Peek() (Job[T], bool) {
 	return describe(n, q.now), true
 }
 
-// PeekUser returns one user's next job in a lane, whoever's turn it is.
+// PeekUser returns the next job of one tenant's user in a lane, even if it is not their
+// turn, and false if they have none there. An empty user means the jobs that name no
+// user. It is for a consumer that keeps its own order across several queues.
 func (q *Queue[T]) PeekUser(tenant, user string, lane Lane) (Job[T], bool) {
 	q.lock()
 	defer q.mu.Unlock()

@@ -28,10 +28,12 @@ var ErrInvalidCall = errors.New("scheduler: invalid call")
 type Priority uint8
 
 const (
-	// Interactive calls never wait behind batch work and may use the reserve.
-	// They are refused rather than kept waiting for long.
+	// Interactive is for calls that a person is waiting for. They never wait behind
+	// batch work and may use the reserve. They are refused rather than kept waiting for
+	// long.
 	Interactive Priority = iota
-	// Batch calls leave the reserve alone and wait for their turn.
+	// Batch is for background work. Such calls wait for their tenant's turn, and do not
+	// use the reserve.
 	Batch
 )
 
@@ -50,11 +52,12 @@ func nameOf[E ~uint8](names []string, value E) string {
 
 // Call describes one model call before it is made.
 type Call struct {
-	// Tenant is who pays and whose turn is used. It is required. Like Model and
-	// Route, it may be any text of up to 512 bytes.
+	// Tenant is who pays for the call and whose share it uses. It is required. Like
+	// Model and Route, it may be any text of up to 512 bytes.
 	Tenant string
-	// User is who calls, inside the tenant, in up to 256 bytes. A tenant's waiting users
-	// share its turns equally, and each is held to Plan.UserLimits. Empty means nobody.
+	// User optionally names who makes the call inside the tenant, in up to 256 bytes. A
+	// tenant's waiting users share its turns equally, and Plan.UserLimits applies to
+	// each of them.
 	User string
 	// Model selects the price and, by default, the route.
 	Model    string
@@ -65,46 +68,55 @@ type Call struct {
 	Input, MaxOutput int64
 	// NoOutput reserves no output at all, as for embeddings.
 	NoOutput bool
-	// Observed promises that each reply will be passed to Permit.Observe, as the
-	// transport does. Batch work then starts gently enough for a small server.
+	// Observed promises that you will pass every reply to Permit.Observe, as the
+	// transport does. The route can then start batch work slowly and speed up as
+	// replies arrive, which protects a small server.
 	Observed bool
-	// Bill, if set, is the money to reserve, in place of those tokens' price:
-	// spendcap.FixedCost, or units such as images. Quotas still count Input and
-	// MaxOutput, of which 0 then reserves none. It must not be changed afterwards.
+	// Bill, if set, says how much money to reserve, in place of the price of Input and
+	// MaxOutput. Use it for a spendcap.FixedCost, or for units such as images. Rate
+	// limits still count Input and MaxOutput, and a MaxOutput of 0 then means no
+	// output. Do not change the Bill after submitting the call.
 	Bill *spendcap.Bill
 
-	// MaxWait is the deadline for starting the call, and for starting a retry.
-	// Zero means 2 s of waiting for an interactive call, and Plan.MaxWait for a
-	// batch call.
+	// MaxWait is how long the call may wait to start. Retries must start within it too.
+	// Zero means Plan.MaxWait for a batch call, and 2 s for an interactive call, not
+	// counting the time that its attempts run.
 	MaxWait time.Duration
-	// WaitForLimit makes an interactive call wait, inside MaxWait, for its tenant's or its
-	// user's rate limit, where it would be refused. Batch calls always do.
+	// WaitForLimit makes an interactive call wait, for up to MaxWait, when its tenant
+	// or user is over a rate limit. Otherwise it is refused at once. Batch calls always
+	// wait.
 	WaitForLimit bool
 
-	// Budgets, at most 8, must have room too, beside the plan's. Each needs a Shared name
-	// of up to 256 bytes, which is private to the tenant.
+	// Budgets are up to 8 further budgets that must have room for the call, beside the
+	// plan's, such as one for an agent's run. Each needs a Shared name of up to 256
+	// bytes. The name belongs to the tenant, so two tenants' "run-1" are different
+	// budgets.
 	Budgets []spendcap.Budget
-	// OwnKey says that the call is sent on the tenant's own key: see Plan.OwnKeyFree.
-	// Each fallback says so for itself.
+	// OwnKey says that the call is sent with the tenant's own API key: see
+	// Plan.OwnKeyFree. It does not apply to the fallbacks, which have their own field.
 	OwnKey bool
 
 	// Route names the quota to use. Empty means the tenant's Plan.Route or,
 	// failing that, the model's route.
 	Route string
-	// Fallbacks, at most 8, are tried in order when a route is down, silent, out of
-	// credit or too busy to meet the deadline, or all attempts on it have failed.
-	// Permit.Model and Permit.Route say which one to call.
+	// Fallbacks are up to 8 other places to send the call. They are tried in order when
+	// a route is down, has stopped answering, is out of credit or is too busy to meet
+	// the deadline, or when all attempts on it have failed. Permit.Model and
+	// Permit.Route say which one to call.
 	Fallbacks []Target
-	// Affinity keeps a tenant's calls that have the same value on one member of a
-	// pool, while it has room, so that they find their prompt in its cache.
+	// Affinity is any key, such as a conversation's ID. A tenant's calls with the same
+	// key go to the same member of a pool while it has room, so that they find their
+	// prompt in its cache. Empty means no preference.
 	Affinity string
-	// Stateful says that the call refers to something that the provider keeps, such
-	// as a file. It runs on a pool's first member, and has no fallback.
+	// Stateful says that the call refers to something stored at the provider, such as
+	// an uploaded file. It then runs only on a pool's first member, and its Fallbacks
+	// are ignored.
 	Stateful bool
 
 	// Tags are copied to the call's usage record.
 	Tags map[string]string
-	// Origin is for the Tracer, if the call has waited in a queue of your own: see Scheduler.Origin.
+	// Origin tells the Tracer where the call was first submitted, if it has waited in a
+	// queue of your own. See Scheduler.Origin.
 	Origin Origin
 }
 
@@ -175,11 +187,12 @@ func (c *Call) tier() route.Tier {
 	if c.Bill == nil || len(c.Bill.Parts) == 0 {
 		return route.Standard
 	}
-	switch part := &c.Bill.Parts[0]; {
-	case part.ServiceTier == spendcap.ServiceTierFlex:
+	switch c.Bill.Parts[0].ServiceTier {
+	case spendcap.ServiceTierFlex:
 		return route.Flex
-	case part.ServiceTier == spendcap.ServiceTierFast && part.Provider != "openai": // OpenAI's shares the standard limits
+	case spendcap.ServiceTierFast:
 		return route.Fast
+	default:
+		return route.Standard
 	}
-	return route.Standard
 }

@@ -6,10 +6,13 @@ import (
 	"github.com/llmsched/llmsched/breaker"
 )
 
-// Check returns the *Refusal that would keep a batch call from starting for some time:
-// its tenant is paused, its breaker is open, or the call does not fit a budget or its user's
-// limits. It does not look at the tenant's rate limits or at routes. It reserves, counts and reports nothing, so a queue of
-// your own can ask before it spends a worker on the call. In shadow mode it refuses nothing.
+// Check tells a queue of your own whether a batch call is worth giving to a worker now.
+// It returns a *Refusal if the tenant is paused, its breaker is open, or the call does
+// not fit a budget or its user's rate limits. It does not look at routes, or at how
+// much of the tenant's own rate limits is left.
+//
+// Check reserves nothing and reports no refusal to OnEvent. In shadow mode it refuses
+// nothing.
 func (s *Scheduler) Check(ctx context.Context, call Call) error {
 	if err := call.Validate(); err != nil || s.Shadow() {
 		return err

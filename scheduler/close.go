@@ -34,21 +34,21 @@ type closing struct {
 	pools map[*workerPool]bool // of the queues in use; an unused Queue is not kept alive
 }
 
-// Close refuses new calls, and waits until every accepted one has ended and its
-// charge is stored. Workers go on draining their queues, and are then sent away
-// with ErrClosed. A store that is down is tried again for as long as ctx lasts.
+// Close refuses new calls, and waits until every accepted call has ended and its charge
+// is stored. Workers go on until their queues are empty, and then get ErrClosed. A
+// store that is down is tried again for as long as ctx lasts.
 //
-// When ctx ends, every job that is still waiting is given back with ErrClosed: to
-// its blocked caller, or to its Queue's OnDrop. So are the jobs of a Queue that no
-// worker has attended for a second. Pass a context that has ended to give all of
-// them back at once. Close may outlast ctx by Stores.Timeout.
+// When ctx ends, every job that is still waiting is dropped, and its blocked caller or
+// its Queue's OnDrop gets ErrClosed. The same happens to the jobs of a Queue that has
+// had no worker for a second. To drop all waiting jobs at once, pass a context that has
+// already ended. Close may return up to Stores.Timeout after ctx ends.
 //
-// Permits that are out stay valid, and their Done still counts. Close waits for
-// hooks too, so a hook that wants to close should do so on another goroutine.
+// Open permits stay valid, and their Done still counts. Close waits for hooks too, so a
+// hook must call it on another goroutine.
 //
-// The error says what was left: calls still running, the number and the sum of
-// the charges not stored, and jobs given back because ctx ended or to a Queue that
-// has no OnDrop. Close may be called more than once.
+// The error says what was left unfinished: calls that are still running, the number and
+// the sum of the charges that were not stored, and jobs that were dropped because ctx
+// ended or from a Queue with no OnDrop. Close may be called more than once.
 func (s *Scheduler) Close(ctx context.Context) error {
 	s.tenants.Close()
 	s.enterPhase(workers.Draining)

@@ -27,10 +27,10 @@ type Config struct {
 	// Clock is the source of time. Nil means the system clock.
 	Clock clock.Clock
 
-	// Plan returns a tenant's weight, ceilings and budgets. Nil gives everyone
-	// the zero Plan. It runs on a goroutine of its own, for one call per tenant
-	// at a time, unless an earlier one has outlived PlanTimeout. When it fails the
-	// last good plan stands; a tenant with none is refused.
+	// Plan returns a tenant's weight, rate limits and budgets. Nil gives everyone the
+	// zero Plan. It runs on its own goroutine, and is not called again for a tenant
+	// until it has returned or PlanTimeout has passed. When it fails, the tenant keeps
+	// its last good plan; a tenant that has none is refused.
 	Plan func(ctx context.Context, tenant string) (Plan, error)
 	// PlanTTL is the time within which a changed plan takes effect. Zero means
 	// 1 minute. See also Scheduler.Reload.
@@ -38,17 +38,19 @@ type Config struct {
 	// PlanTimeout bounds a call of Plan, in wall time. Zero means 5 s.
 	PlanTimeout time.Duration
 
-	// TurnCost says what a turn cost, in any unit that is the same for all calls: tenants
-	// and users then share that, by their weights. Nil means tokens. It runs as OnEvent
-	// does, when an attempt ends. After a panic, or a result below 0 or above 2^56, the
-	// turn costs its tokens and there is an EventTurnCostFailed.
+	// TurnCost chooses what tenants and users share fairly. Nil means tokens. It is
+	// called when an attempt ends, as OnEvent is, and returns that attempt's cost in
+	// any unit that is the same for all calls, such as money or time. If it panics, or
+	// returns less than 0 or more than 2^56, the attempt costs its tokens and
+	// EventTurnCostFailed is reported.
 	TurnCost func(Turn) int64
 
-	// Prices are by model. A capped tenant cannot call a model with no price.
+	// Prices holds each model's price. A tenant with a budget cannot call a model that
+	// has no price.
 	Prices spendcap.Prices
 	// FallbackPrice, if set, prices the models that Prices lacks.
 	FallbackPrice *spendcap.Price
-	// Location is where budgets' days begin. Nil means UTC.
+	// Location is the time zone in which budgets' days begin. Nil means UTC.
 	Location *time.Location
 	// Retention is how long totals are kept in memory when there is no store.
 	// Zero means 62 days.
@@ -57,10 +59,11 @@ type Config struct {
 	// means 1,024 tokens.
 	DefaultMaxOutput int64
 
-	// MaxInFlight is the number of slots on each route. Zero means no ceiling,
-	// except that batch calls get one if the server is seen to queue.
+	// MaxInFlight limits the calls in flight on each route. Zero means no fixed limit,
+	// but a route still limits its batch calls if response times show that the server
+	// is queueing them.
 	MaxInFlight int
-	// IgnoreLatency turns that learning off on every route.
+	// IgnoreLatency stops every route from learning such a limit from response times.
 	IgnoreLatency bool
 	// Reserve is the share of each route's quota and slots that batch calls
 	// leave for interactive ones. Zero means DefaultReserve; for none, use NoReserve.
@@ -82,27 +85,27 @@ type Config struct {
 	// Stores makes limits and spend durable, or shares them between replicas.
 	Stores Stores
 
-	// OnEvent is told of every decision and change of state, with the context of
-	// the call concerned. It runs with no lock held: on that call's goroutine, or
-	// in the background for what befalls a job that has none, such as its expiry.
+	// OnEvent is told of every decision and change of state, with the context of the
+	// call concerned. It runs with no lock held, on that call's goroutine if it has
+	// one. Other events, such as the expiry of a queued job, come from the background.
 	// It should be quick, and events can arrive out of order.
 	OnEvent func(context.Context, Event)
-	// OnRecord is given the usage record of every call that was sent, and runs
-	// as OnEvent does. A provisional record comes before the one with the same ID
-	// that replaces it. For a job in a Queue, OnRecord and EventBudgetAlert are given
-	// the worker's context, not the one that brought the job.
+	// OnRecord is given the usage record of every call that was sent, and runs as
+	// OnEvent does. A provisional record comes before the record with the same ID that
+	// replaces it. For a job in a Queue, OnRecord and EventBudgetAlert get the worker's
+	// context, not the one that was passed to Enqueue.
 	OnRecord func(context.Context, spendcap.Record)
 	// Tracer, if set, follows each call and gives each attempt its context.
 	Tracer Tracer
-	// Shadow decides and reports everything, but no limit delays or refuses a call.
-	// A call still waits for the stores, up to their timeouts.
+	// Shadow makes and reports every decision but enforces none, so that you can try
+	// limits on live traffic. A call still waits for the stores, up to their timeouts.
 	Shadow bool
 
 	// MaxTenants bounds the tenants that are active at once. Zero means 2 million.
 	MaxTenants int
-	// MaxQueuedTotal bounds the waiting calls of all tenants together. Beyond it
-	// only tenants with less than an equal share of it may add more, and beyond
-	// twice as many nobody may. Zero means 2 million.
+	// MaxQueuedTotal limits the waiting calls of all tenants together. Once it is
+	// reached, only tenants with less than an equal share of it may add more. At twice
+	// the number, nobody may. Zero means 2 million.
 	MaxQueuedTotal int
 }
 
@@ -110,10 +113,12 @@ type Config struct {
 type Route struct {
 	// Models share this route's quota.
 	Models []string
-	// Dedicated keeps out calls that merely name a model like this route. It is
-	// then reached only through Models, Plan.Route, Call.Route or a fallback.
+	// Dedicated stops a call from reaching this route just because its Model equals the
+	// route's name. The route is then reached only through Models, Plan.Route,
+	// Call.Route or a fallback.
 	Dedicated bool
-	// Limits are those that the provider's headers do not state.
+	// Limits are the provider's rate limits. You need list only those that its response
+	// headers do not state.
 	Limits []throttle.Limit
 	// MaxInFlight and Reserve override the Config's, unless they are zero.
 	MaxInFlight int
@@ -121,24 +126,27 @@ type Route struct {
 	// FreeCacheReads says that the provider does not count cache reads against
 	// this quota.
 	FreeCacheReads bool
-	// IgnoreLatency keeps the route from learning its concurrency from replies.
+	// IgnoreLatency stops this route from learning a limit on calls in flight from
+	// response times.
 	IgnoreLatency bool
 
 	// Members, at most 64, make the route a pool: one fair queue in front of several
-	// quotas. A call's member is chosen when its turn comes. A pool has no Limits or
-	// MaxInFlight; its other settings apply to the members that leave them unset.
+	// quotas. A call's member is chosen when its turn comes. It is an error to set
+	// Limits or MaxInFlight on a pool. Its other settings apply to the members that
+	// leave them unset.
 	Members []Member
-	// StallTimeout gives up an attempt that shows no output for this long, and the
-	// call goes elsewhere, once. Output is Permit.Observe of a success, Report or
-	// Add; in the transport only streams stall. Zero means never.
+	// StallTimeout cancels an attempt that has shown no output for this long. If it had
+	// shown none at all, the call is tried once more, on another member or a fallback.
+	// Passing a success to Permit.Observe counts as output, and so do Report and Add.
+	// The transport applies the timeout only to streams. Zero means no timeout.
 	StallTimeout time.Duration
 }
 
 // Member is one quota in a pool.
 type Member struct {
-	// Route is a route like any other, with its own limits and breaker, and need not
-	// be listed. It is not a pool, and is in one pool only. A call that names it waits
-	// in the pool's queue and runs on this member.
+	// Route names an ordinary route, with its own limits and breaker. It need not be
+	// listed in Config.Routes. It cannot be a pool, or be in two pools. A call that
+	// names it directly waits in the pool's queue and runs on this member.
 	Route string
 	// Model is the model to call there. Empty means the call's own.
 	Model string
@@ -148,7 +156,7 @@ type Member struct {
 
 // Retry is the policy for rate limits and outages. No other failure is retried.
 type Retry struct {
-	// Attempts is the most on one route, the first included. Zero means 4.
+	// Attempts limits a call's attempts on one route, counting the first. Zero means 4.
 	Attempts int
 	// Backoff is the longest pause before an interactive call's second attempt,
 	// and doubles for each later one. Batch calls pause four times as long.
@@ -159,10 +167,14 @@ type Retry struct {
 // Stores are where state is kept outside the process. A nil store keeps that
 // state in memory.
 type Stores struct {
+	// Ceilings shares the counts behind Plan.Limits and Plan.UserLimits.
 	Ceilings admission.Store
-	Budgets  spendcap.Store
-	Pauses   PauseStore
-	Reloads  ReloadStore
+	// Budgets keeps spend, reservations and usage records.
+	Budgets spendcap.Store
+	// Pauses tells all replicas when a provider has asked one of them to wait.
+	Pauses PauseStore
+	// Reloads passes Reload and ReloadAll on to all replicas.
+	Reloads ReloadStore
 	// Timeout bounds each step in a store, in wall time. Zero means 1 s.
 	Timeout time.Duration
 	// FailOpen lets calls through while a store is down, rather than refusing
@@ -179,8 +191,8 @@ type PauseStore interface {
 	// Pause tells all replicas that the route is paused for d from now. It never
 	// shortens a pause.
 	Pause(ctx context.Context, route string, d time.Duration) error
-	// Watch reports the pauses in force and then each new one, until ctx ends or
-	// it fails. After a failure the scheduler calls it again.
+	// Watch reports the pauses in force and then each new one, until ctx ends or it
+	// fails. After a failure the scheduler calls it again.
 	Watch(ctx context.Context, paused func(route string, d time.Duration)) error
 }
 

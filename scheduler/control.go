@@ -119,6 +119,7 @@ func (s *Scheduler) setRoute(name string, config Route) error {
 }
 
 // Configured reports whether Config.Routes or SetRoute has named this route or model.
+// Other names come from callers, so they are not safe to use as metric labels.
 func (s *Scheduler) Configured(name string) bool { return s.routes.Configured(name) }
 
 // SetReserve changes Config.Reserve, at once. As there, 0 means DefaultReserve: pass

@@ -18,25 +18,25 @@ type EventKind uint8
 // the call, tenant or route.
 const (
 	EventQueued          EventKind = iota + 1 // a call has to wait
-	EventDelayed                              // a tenant's batch work, or the calls behind one limit or budget, must wait: Reason, RetryAfter, Err
+	EventDelayed                              // calls must wait for a limit or budget of their tenant's or user's: Reason, RetryAfter, Err
 	EventStarted                              // a permit was given: Wait
 	EventFinished                             // a permit was settled: Wait, Duration, Usage, Estimated, Cost, Status, and on failure Err and Class
-	EventTimedOut                             // a permit outlived the timeout, or stalled and its call moved; EventFinished may still follow: Wait, Duration
+	EventTimedOut                             // an attempt passed Plan.Timeout, or stalled and was replaced; EventFinished may still follow: Wait, Duration
 	EventCancelled                            // the caller gave up a waiting call or an unused permit: Wait
-	EventRefused                              // a call was refused, expired or given back: Reason, RetryAfter, Wait, Err
+	EventRefused                              // a call was refused, expired or was dropped by Close: Reason, RetryAfter, Wait, Err
 	EventRetrying                             // another attempt will follow: Class, RetryAfter
 	EventRerouted                             // a call moved to the fallback in Model and Route
-	EventRoutePaused                          // a route's pause began or grew: RetryAfter, and Tenant if it binds that one alone
-	EventTenantBreaker                        // Breaker
-	EventProviderBreaker                      // Breaker, and Tenant if no other has been seen to fail or succeed
-	EventBudgetAlert                          // Alert
-	EventPlanFailed                           // Err
-	EventStoreFailed                          // Err
-	EventTenantPaused                         // by PauseTenant
-	EventTenantResumed                        // by ResumeTenant
-	EventUsageRejected                        // a count was not believed, so an estimate is charged: Err
-	EventHeldBack                             // one tenant's breaker on one route, where others are succeeding: Breaker
-	EventTurnCostFailed                       // Config.TurnCost gave no answer, so the turn costs its tokens: Err
+	EventRoutePaused                          // a route's pause began or grew: RetryAfter, and Tenant if only that tenant must wait
+	EventTenantBreaker                        // a tenant's breaker changed state: Breaker
+	EventProviderBreaker                      // a route's breaker changed state: Breaker, and Tenant if only that tenant has failed so far
+	EventBudgetAlert                          // spend passed one of a budget's thresholds: Alert
+	EventPlanFailed                           // Config.Plan failed: Err
+	EventStoreFailed                          // a store failed: Err
+	EventTenantPaused                         // PauseTenant was called
+	EventTenantResumed                        // ResumeTenant was called
+	EventUsageRejected                        // a reported count was implausible, so an estimate is charged: Err
+	EventHeldBack                             // a failing tenant was held back from a route that works for others, or let back in: Breaker
+	EventTurnCostFailed                       // Config.TurnCost failed, so the attempt costs its tokens: Err
 )
 
 // String returns a name in snake case, fit for a metric label.
@@ -55,14 +55,16 @@ type Event struct {
 	// Shadow marks an EventRefused or EventDelayed that shadow mode did not enforce.
 	Shadow bool
 
-	// CallID numbers the scheduler's calls from 1, and is the same in all of a call's
-	// attempts. It is 0 if the event is about a tenant, a route or a store.
+	// CallID numbers the scheduler's calls from 1, and is the same for all attempts of
+	// a call. It is 0 if the event is about a tenant, a route or a store.
 	CallID uint64
-	// Last says that the call ends here. Only a permit that timed out has a further event.
+	// Last marks the event that ends a call. If that is an EventTimedOut, one more
+	// event follows when the permit is ended late.
 	Last bool
 
 	Tenant, User, Model, Route string
-	// Pool is set if Route is the member of one. A call that waits names the pool as its Route.
+	// Pool names the pool that Route is a member of, if any. While a call waits it has
+	// no member yet, so Route is the pool's name.
 	Pool     string
 	Priority Priority
 	// Attempt counts the call's permits so far, on all routes.
@@ -89,7 +91,8 @@ type Event struct {
 	Alert   *spendcap.Alert
 }
 
-// WaitedFor returns what an expired call was waiting for, and 0 for any other event.
+// WaitedFor returns what an expired call was waiting for. It returns 0 for any other
+// event.
 func (e Event) WaitedFor() Reason {
 	if refusal, ok := errors.AsType[*Refusal](e.Err); ok && e.Reason == ReasonExpired {
 		for reason := Reason(1); int(reason) < len(reasons); reason++ {

@@ -235,8 +235,8 @@ func (j *job) fail(ctx context.Context, err error) {
 	})
 }
 
-// giveUp gives back all that a job holds, and reports why. It returns the error
-// as the user is to see it.
+// giveUp releases all that a job holds, and reports why. It returns the error as the
+// user is to see it.
 func (j *job) giveUp(ctx context.Context, err error) error {
 	now, a := j.s.timer.Now(), j.pending
 	err, j.pending = explain(err, j.tenant.Name(), j.route), nil

@@ -15,7 +15,7 @@ import (
 
 // This file is one call's way, in order: submit, try, queue, takeTurn, start, finish.
 //
-// An attempt needs a hold from its tenant (breaker, ceilings, budgets) and a seat
+// An attempt needs a hold from its tenant (breaker, rate limits, budgets) and a seat
 // from its route (breaker, quota, slot). An interactive call takes the hold first,
 // so that its refusal is immediate. A batch call takes it when its turn has come,
 // so that it holds nothing while it waits.
@@ -118,7 +118,10 @@ func (j *job) try(ctx context.Context, pressed bool, now timeline.Instant) (*Per
 	}
 	a := j.prepare()
 	err := j.admit(ctx, a, now)
-	if now = j.s.timer.Now(); err != nil {
+	if j.s.tenants.HasStore() || j.s.hasListener() {
+		now = j.s.timer.Now() // a store or a hook may have taken time
+	}
+	if err != nil {
 		if why := j.reasonToStepAside(err, now); why != nil {
 			err = j.stepAside(ctx, why, now)
 		}
@@ -269,13 +272,13 @@ func (p *Permit) run(fn func() error) (next retry, err error) {
 	return next, p.explainStall(fn())
 }
 
-// Done ends a call that was sent: err is its error, or nil. The reported usage
-// replaces the estimate everywhere. A call that the provider refused, or that
-// could not connect, costs 0 unless usage was reported.
+// Done ends a call that was sent. Pass the call's error, or nil. The reported usage
+// replaces the estimate in all rate limits and budgets. A call that the provider
+// refused, or that could not connect, costs 0 unless usage was reported.
 //
-// A nil result means that the charge is stored. After a store's failure it is
-// kept in memory and written when the store returns. The first of Done and
-// Cancel wins, and later ones do nothing.
+// A nil result means that the charge is stored. If the store fails, the charge is kept
+// in memory and written when the store is back. Only the first call of Done or Cancel
+// has any effect.
 func (p *Permit) Done(err error) error {
 	_, err = p.finish(err, false)
 	return err
@@ -377,10 +380,12 @@ func (a *attempt) conclude(was permitStatus, lastAttempt bool, now timeline.Inst
 
 // setDeadline fixes when the job must have started.
 func (j *job) setDeadline(ctx context.Context, maxWait time.Duration, now timeline.Instant) {
-	if maxWait == 0 && !j.IsBatch() {
+	if maxWait == 0 && j.IsBatch() {
+		maxWait = j.tenant.Plan().BatchWait()
+	} else if maxWait == 0 {
 		maxWait, j.deadlineKind = interactiveWait, deadlineElastic
 	}
-	j.entry.Deadline = now.Add(cmp.Or(maxWait, j.tenant.Plan().BatchWait()))
+	j.entry.Deadline = now.Add(maxWait)
 	if j.Workers() != nil {
 		return // a queued job outlives the request that brought it
 	}

@@ -17,11 +17,11 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Permit allows one attempt of one call. End it with Done or Cancel.
+// Permit is permission to make one attempt of a call. End it with Done or Cancel.
 //
-// It is a lease that lasts for the tenant's timeout. Then its context ends, its
-// slot is free and its estimate is charged; a later Done or Cancel replaces that
-// charge. Its methods are safe for concurrent use.
+// A permit lasts for the tenant's Plan.Timeout. After that its context ends, its slot
+// is freed and its estimate is charged. A later Done or Cancel replaces that charge.
+// Its methods are safe for concurrent use.
 type Permit struct {
 	s       *Scheduler
 	tenant  *tenant.Tenant
@@ -34,7 +34,7 @@ type Permit struct {
 	awaited bool // it can stall or is a probe, so its output matters
 
 	usage   usage.Sum
-	failure atomic.Pointer[Failure] // the provider's last answer, if that was a "no"
+	failure atomic.Pointer[Failure] // the provider's last answer, if that was an error
 	ctx     atomic.Pointer[permitContext]
 
 	mu     sync.Mutex // taken before a route's lock
@@ -129,15 +129,15 @@ func (p *Permit) Observe(status int, h http.Header) {
 
 func clampStatus(status int) int16 { return int16(min(max(status, 0), 999)) }
 
-// ObserveFailure passes on the provider's "no" as read from the body of its
-// reply. It then stands in for an error of Done that holds no *Failure, such as
-// an SDK's. Call it before Observe for the same reply, so that a 429 which is
-// about billing or size pauses nothing.
+// ObserveFailure passes on an error that you have read from the body of the provider's
+// reply. It is used if the error later given to Done holds no *Failure, as an SDK's
+// error does not. Call it before Observe for the same reply, so that a 429 about
+// billing or size does not pause the route.
 func (p *Permit) ObserveFailure(f Failure) { p.failure.Store(&f) }
 
-// Report states the call's usage so far. It is cumulative: it replaces all that was
-// reported, added by Add or metered before it. A call with no report is charged its
-// estimate, and marked so.
+// Report states the call's total usage so far. It replaces the tokens that were
+// reported, added or counted by the transport before. A call with no report is charged
+// its estimate, and its record is marked as estimated.
 func (p *Permit) Report(usage spendcap.Usage) {
 	p.usage.Report(usage)
 	p.reported(usage)
@@ -150,8 +150,9 @@ func (p *Permit) Add(usage spendcap.Usage, estimated bool) {
 	p.reported(usage)
 }
 
-// AddBill adds what tokens of the call's model do not cover: a spendcap.FixedCost,
-// units such as images, or another model's work. It counts as a report.
+// AddBill adds costs other than the tokens of the call's model: a spendcap.FixedCost,
+// units such as images, or another model's work. Once it has been called, the estimate
+// is no longer charged, so report any tokens too.
 func (p *Permit) AddBill(bill *spendcap.Bill) { p.usage.AddBill(bill) }
 
 // Usage returns what has been reported so far, and false if nothing valid has.
@@ -164,9 +165,9 @@ func (p *Permit) Usage() (spendcap.Usage, bool) {
 // count. The call is charged its estimate.
 var ErrInvalidUsage = usage.ErrInvalid
 
-// Keep leaves the permit open when the function that was given it by Do or
-// Queue.Work returns nil, as for a stream that outlives the function. You must
-// then call Done, and there is no retry.
+// Keep leaves the permit open after the function run by Do or Queue.Work returns nil,
+// as a stream that outlives the function needs. You must then call Done yourself, and
+// the call is not retried.
 func (p *Permit) Keep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -12,37 +12,39 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Plan is what one tenant is entitled to. The zero value is an equal share with
-// no ceilings and no cap.
+// Plan is what one tenant is entitled to. The zero value is an equal share with no rate
+// limits and no budget.
 //
-// In JSON, names are in snake case, money is a decimal, durations are written
-// as "90s" and an unknown field is an error.
+// In JSON, names are in snake case, money is a decimal, durations are written as "90s"
+// and an unknown field is an error.
 type Plan struct {
 	// Weight is the tenant's share of a contended route, relative to the others'.
 	// Zero means 1, and so does a value that is negative, infinite or NaN.
 	Weight float64
-	// Limits are the tenant's own ceilings, over all routes.
+	// Limits are the tenant's own rate limits, over all routes.
 	Limits admission.Limits
 	// Budgets must all have room for a call. With none, the tenant is uncapped.
 	Budgets []spendcap.Budget
-	// Timeout is how long a permit lasts. Zero means 10 minutes.
+	// Timeout is how long one attempt may run: see Permit. Zero means 10 minutes.
 	Timeout time.Duration
-	// Route pins the tenant to a pool of its own, whatever the model.
+	// Route, if set, sends the tenant's calls to this route or pool, whatever their
+	// model. Call.Route overrides it, and it does not apply to fallbacks.
 	Route string
-	// MaxQueued bounds the tenant's waiting batch calls, over all routes and
-	// queues. Zero means 10,000. Each user may have that many, and all together up
-	// to three times as many.
+	// MaxQueued limits the tenant's waiting batch calls, over all routes and queues.
+	// Zero means 10,000. If the calls name users, each user may have that many, and all
+	// users together up to three times as many.
 	MaxQueued int
 	// MaxWait is the deadline of a batch call that sets none. Zero means 1 hour.
 	MaxWait time.Duration
 
-	// UserLimits are the ceilings of each of the tenant's users. A call that names
-	// no user has none.
+	// UserLimits are the rate limits of each of the tenant's users. They do not apply
+	// to a call that names no user.
 	UserLimits admission.Limits
-	// Markup is the multiple of the provider's cost that the tenant is charged, from
-	// 0.001 to 1,000, such as 1.2. Zero means 1.
+	// Markup multiplies the provider's cost to give what the tenant is charged, so 1.2
+	// adds 20%. It must be from 0.001 to 1,000. Zero means 1.
 	Markup float64
-	// OwnKeyFree charges nothing for a call on the tenant's own key, and holds it to no budget.
+	// OwnKeyFree makes calls with Call.OwnKey free of charge. No budget applies to
+	// them.
 	OwnKeyFree bool
 }
 

@@ -14,10 +14,10 @@ import (
 // ErrNoJob is TryNext's error when no job can start now.
 var ErrNoJob = errors.New("scheduler: no job can start now")
 
-// Queue holds batch jobs with values of type T until a worker asks and their
-// turn comes. It needs no goroutine per job, and shares its turns with Acquire
-// and with the scheduler's other queues. A job takes its quota, money and lease
-// only as it is handed to a worker. Jobs are kept in memory.
+// Queue holds batch jobs with values of type T until a worker asks for one and its turn
+// comes. It needs no goroutine per job. A tenant has one share of a route, whether its
+// calls come through Acquire or through any number of queues. A job takes quota and
+// money only when it is handed to a worker. Jobs are kept in memory.
 type Queue[T any] struct {
 	s      *Scheduler
 	pool   *workerPool
@@ -29,10 +29,10 @@ type workerPool = workers.Pool[*route.Route, route.Decision]
 // QueueOption configures a Queue.
 type QueueOption[T any] func(*Queue[T])
 
-// OnDrop is told once of each accepted job that will not run, with a *Refusal
-// that says why: it expired, was cancelled, can no longer fit or was given back
-// by Close. It is also told of each job whose last attempt under Work failed,
-// with that error. It runs as Config.OnEvent does.
+// OnDrop sets a function that is called once for each accepted job that will not run.
+// Its error is a *Refusal that says why: the job expired, was cancelled, can no longer
+// fit a limit or was dropped by Close. It is also called for each job whose last
+// attempt under Work failed, with that attempt's error. It runs as Config.OnEvent does.
 func OnDrop[T any](report func(value T, err error)) QueueOption[T] {
 	return func(q *Queue[T]) {
 		if report != nil {

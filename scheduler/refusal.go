@@ -39,8 +39,8 @@ const (
 	ReasonClosed                            // the scheduler is closed
 )
 
-// A *Refusal matches the sentinel of its Reason with errors.Is. An expired
-// call's also matches the sentinel of what it was waiting for.
+// A *Refusal matches the error for its Reason with errors.Is. The refusal of an expired
+// call also matches the error for what it was waiting for.
 var (
 	ErrTenantLimit     = errors.New("tenant's rate limit reached")
 	ErrBudgetExceeded  = spendcap.ErrBudgetExceeded
@@ -111,7 +111,8 @@ func (r Reason) String() string { return r.info().name }
 // MarshalText returns the reason as String does.
 func (r Reason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// Refusal is the scheduler's "no". The call holds nothing and cost nothing.
+// Refusal is the error for a call that the scheduler did not start. The call holds
+// nothing and cost nothing.
 type Refusal struct {
 	// RetryAfter is when to try again. Zero means that waiting will not help.
 	RetryAfter time.Duration
@@ -141,7 +142,7 @@ func (r *Refusal) Error() string {
 	return text.String()
 }
 
-// Is reports whether target is the sentinel of the refusal's Reason.
+// Is reports whether target is the error for the refusal's Reason.
 func (r *Refusal) Is(target error) bool { return target == r.Reason.info().sentinel }
 
 // Unwrap returns the Cause.

@@ -9,19 +9,20 @@ import (
 
 // ReloadStore carries Reload and ReloadAll to every replica. It will gain no methods.
 type ReloadStore interface {
-	// Publish sends a notice to all who watch. A notice is opaque, and never empty.
+	// Publish sends a notice to every replica that is watching. A notice is a string
+	// that only the scheduler reads, and is never empty.
 	Publish(ctx context.Context, notice string) error
-	// Watch reports each notice, until ctx ends or it fails. It reports an empty one as
-	// soon as it is listening, and whenever else some may have been missed. After a
-	// failure the scheduler calls it again.
+	// Watch passes each notice to heard, until ctx ends or it fails. It passes an empty
+	// notice as soon as it is listening, and again whenever it may have missed some.
+	// After a failure the scheduler calls it again.
 	Watch(ctx context.Context, heard func(notice string)) error
 }
 
-// Reload loads the tenant's plan now. When it returns nil, the new plan applies
-// to new calls and waiting jobs alike, though those keep their place on a route
-// and their deadline. After an error the last good plan stands.
+// Reload loads the tenant's plan now. When it returns nil, the new plan applies to new
+// calls and to waiting jobs, though those keep their route and their deadline. After an
+// error the tenant keeps its last good plan.
 //
-// With Stores.Reloads the other replicas follow in a moment. A failure to tell
+// With Stores.Reloads, the other replicas reload shortly afterwards. A failure to tell
 // them is reported as EventStoreFailed.
 func (s *Scheduler) Reload(ctx context.Context, tenant string) error {
 	if tenant != "" && len(tenant) <= maxNameBytes {
@@ -33,9 +34,9 @@ func (s *Scheduler) Reload(ctx context.Context, tenant string) error {
 	return nil
 }
 
-// ReloadAll outdates every cached plan, without waiting. Tenants with waiting
-// jobs are loaded in the background, a few at a time, and the others by their next call.
-// With Stores.Reloads the other replicas do the same.
+// ReloadAll marks every cached plan as out of date, and returns at once. The plans of
+// tenants with waiting jobs are loaded in the background, and the others at their
+// tenant's next call. With Stores.Reloads, the other replicas do the same.
 func (s *Scheduler) ReloadAll() {
 	s.shareReload("")
 	s.tenants.ReloadAll(s.timer.CatchUp())

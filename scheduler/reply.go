@@ -11,10 +11,10 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// HTTPStatus returns the status for the service's own client: 429 when the
-// tenant is over a limit of its own, 503 when the trouble is not its doing, 413
-// for a call that is too large, 403 for one with no price or tenant, and 409 for
-// a cancelled job.
+// HTTPStatus returns the status with which your service should answer its own client.
+// It is 429 when the tenant is over one of its own limits, 503 when the cause lies
+// elsewhere, 413 for a call that is too large, 403 for a call with no price or no
+// tenant, and 409 for a cancelled job.
 func (r *Refusal) HTTPStatus() int { return r.Reason.info().status }
 
 // WriteRefusal answers a request with the *Refusal in err: its HTTPStatus, a

@@ -7,12 +7,14 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// ReserveBudget holds money for work that outlives this process and takes none of a route's
-// quota, such as a provider's batch. It needs Stores.Budgets. Give the reservation the
-// Budgets and Markup of the tenant's Plan.
+// ReserveBudget holds money for work that outlives this process and uses no route's
+// quota, such as a job in a provider's batch API. It needs Stores.Budgets. It does not
+// read the tenant's Plan, so copy the plan's Budgets and Markup into r.Call. End the
+// reservation with SettleBudget.
 //
-// A *Refusal says that a budget has no room, the call has no price or the tenant is
-// paused. After any other error the money may be held: repeat the call, or SettleBudget.
+// A *Refusal means that a budget has no room, the call has no price, the tenant is
+// paused or the store is down. After any other error the money may or may not be held:
+// call ReserveBudget again, or cancel with SettleBudget.
 func (s *Scheduler) ReserveBudget(ctx context.Context, r spendcap.Reservation) error {
 	r.Call.Force = r.Call.Force || s.Shadow()
 	if t := s.known(r.Call.Tenant); t != nil && !r.Call.Force {
@@ -34,8 +36,9 @@ func (s *Scheduler) ReserveBudget(ctx context.Context, r spendcap.Reservation) e
 	return refusal
 }
 
-// SettleBudget ends a reservation with its real cost, or with a nil result cancels it. Any
-// replica may call it. Repeat it after an error; only the first ending counts.
+// SettleBudget replaces a reservation with its real cost, or cancels it if result is
+// nil. Any replica may call it. It is safe to repeat after an error, because a
+// reservation is settled only once.
 func (s *Scheduler) SettleBudget(ctx context.Context, r spendcap.Reservation, result *spendcap.Result) error {
 	err := s.tenants.Ledger.Settle(ctx, r, result)
 	if t := s.known(r.Call.Tenant); t != nil && err == nil {

@@ -26,7 +26,7 @@ func (j *job) enforce(ctx context.Context, err error, would EventKind) error {
 		return err
 	}
 	if !j.overruled {
-		j.overruled = true // only the first "no" would have been heard
+		j.overruled = true // only the first refusal would have been heard
 		e := endEvent(refusal)
 		e.Kind, e.Shadow = would, true
 		j.emit(ctx, e)

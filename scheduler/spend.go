@@ -7,14 +7,15 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Spent returns what the tenant has been charged today, without open holds.
+// Spent returns what the tenant has been charged today. It leaves out the money
+// reserved for calls that are still running.
 func (s *Scheduler) Spent(ctx context.Context, tenant string) (spendcap.Money, error) {
 	s.timer.Drain()
 	return s.tenants.Ledger.Spent(ctx, tenant)
 }
 
-// Balances returns how budgets of the kind that calls bring stand for the tenant. As in
-// Call.Budgets, their names are private to it.
+// Balances returns the balances of budgets that the tenant's calls name in
+// Call.Budgets. For the budgets in its plan, use Tenant.
 func (s *Scheduler) Balances(ctx context.Context, tenant string, budgets ...spendcap.Budget) ([]spendcap.Balance, error) {
 	s.timer.Drain()
 	return s.tenants.Ledger.Balances(ctx, tenant, privateCopy(budgets))
@@ -33,9 +34,9 @@ func (s *Scheduler) Records(ctx context.Context, q spendcap.Query) iter.Seq2[spe
 	return s.tenants.Ledger.Records(ctx, q)
 }
 
-// Adjust charges or credits a tenant by hand. If the adjustment names no
-// budgets, it counts in those of the tenant's plan, shared ones included.
-// To name one that calls bring, set its Private field.
+// Adjust charges or credits a tenant by hand. If a.Budgets is nil, the amount counts in
+// the budgets of the tenant's plan, shared ones included. To adjust a budget from
+// Call.Budgets, list it with its Private field set.
 func (s *Scheduler) Adjust(ctx context.Context, a spendcap.Adjustment) (err error) {
 	if a.Budgets == nil && a.Tenant != "" {
 		plan, err := s.Plan(ctx, a.Tenant)
@@ -51,7 +52,8 @@ func (s *Scheduler) Adjust(ctx context.Context, a spendcap.Adjustment) (err erro
 	return err
 }
 
-// SetPrices replaces Config.Prices, at once. Calls that have started keep theirs.
+// SetPrices replaces Config.Prices at once. Calls that have started keep the old
+// prices.
 func (s *Scheduler) SetPrices(prices spendcap.Prices) error {
 	if err := s.tenants.Ledger.SetPrices(prices); err != nil {
 		return err

@@ -21,39 +21,42 @@ type Snapshot struct {
 	// Tenants counts those that are remembered, and Backlogged those with a
 	// waiting call. Scheduler.Tenants lists them.
 	Tenants, Backlogged int
-	// Waiting counts the calls that are queued, resting before a retry or waiting
+	// Waiting counts the calls that are queued, backing off before a retry or waiting
 	// for a store.
 	Waiting int
 	// Unstored counts the charges and cancellations that wait for the store.
 	Unstored int
 }
 
-// RouteStatus is the state of one route. A pool has its members' queues, the sum of their
-// calls in flight and the health of the best of them.
+// RouteStatus is the state of one route. A pool shows the calls queued for all of its
+// members, the sum of their calls in flight, and the health of the healthiest member.
 type RouteStatus struct {
 	Name string
 	// Pool is set for a member, and Members for a pool.
 	Pool    string   `json:",omitempty"`
 	Members []string `json:",omitempty"`
 	Quota   throttle.Status
-	// Breaker, OutOfCredit and Quota.PausedFor also show what only one tenant has met,
-	// if nobody has succeeded since. Other tenants' calls then still go out.
+	// Breaker is the state of the route's breaker. It also shows failures that only one
+	// tenant has had, if no call has succeeded since, although other tenants' calls are
+	// then still sent. The same goes for OutOfCredit and Quota.PausedFor.
 	Breaker     breaker.Status
 	OutOfCredit bool
-	// HeldBack counts the tenants that their own failures keep off the route.
+	// HeldBack counts the tenants that may not use the route for now, because their own
+	// calls on it have failed.
 	HeldBack int
 	// Silent says that the route has stopped answering, so calls go elsewhere if they can.
 	Silent bool
 	// QueuedInteractive and QueuedBatch count the calls in the route's queues.
 	QueuedInteractive, QueuedBatch int
-	// WaitingFor is what keeps the call at the head from starting, if the route does.
+	// WaitingFor says what on this route keeps the next call in line from starting, if
+	// anything does.
 	WaitingFor Reason
 	// BatchStalled is how long batch jobs have been queued without one starting.
 	BatchStalled time.Duration
 }
 
-// TenantStatus is the state of one tenant. It names no other, though the balance
-// of a shared budget includes their spend.
+// TenantStatus is the state of one tenant. It names no other tenant, though the balance
+// of a shared budget includes what others have spent.
 type TenantStatus struct {
 	Name string
 	// Weight is the weight in effect, and Capped says whether it has a budget.
@@ -61,8 +64,8 @@ type TenantStatus struct {
 	Capped bool
 	// Queued counts its waiting calls, and Running its open permits.
 	Queued, Running int
-	// OldestAge is how long its oldest waiting call has waited, and WaitingFor and
-	// RetryAfter say what for and, if known, for how much longer.
+	// OldestAge is how long its oldest waiting call has waited. WaitingFor says what
+	// that call is waiting for, and RetryAfter for how much longer, if that is known.
 	OldestAge  time.Duration
 	WaitingFor Reason
 	RetryAfter time.Duration
@@ -71,17 +74,19 @@ type TenantStatus struct {
 	// DrainsIn is a rough time for its batch jobs to start, at the pace of the last
 	// minute. It is 0 if there are none, or none has started in that time.
 	DrainsIn time.Duration
-	// Expired counts its batch jobs that met their deadline, since it was last idle
-	// for a day.
+	// Expired counts its batch jobs that reached their deadline before they could
+	// start. The count restarts when the tenant has been idle for a day.
 	Expired int
 	// RecentTokens is what its calls used in about the last minute.
 	RecentTokens int64
 	Paused       bool
 	Breaker      breaker.Status
-	// Budgets is set by Scheduler.Tenant only, since it may take a store.
+	// Budgets holds the balance of each budget in the plan. Only Scheduler.Tenant sets
+	// it, since that may need a request to a store.
 	Budgets []spendcap.Balance
-	// RateLimitedFor is set likewise. It is the time until its limits on requests and
-	// tokens have room for the smallest call, and 0 if they have now.
+	// RateLimitedFor is the time until the tenant's limits on requests and tokens have
+	// room for the smallest call, or 0 if they have room now. Only Scheduler.Tenant
+	// sets it.
 	RateLimitedFor time.Duration `json:",omitempty"`
 }
 
@@ -120,8 +125,9 @@ func (s *Scheduler) Tenants() iter.Seq[TenantStatus] {
 	}
 }
 
-// Tenant returns the state of one tenant with its budgets and rate limit, fit to show to that
-// tenant. If the plan or the store fails, the rest comes with the error.
+// Tenant returns the state of one tenant, including its budgets and rate limits. It is
+// safe to show to that tenant. If the plan or a store cannot be read, Tenant returns
+// the other fields along with the error.
 func (s *Scheduler) Tenant(ctx context.Context, tenant string) (TenantStatus, error) {
 	if err := (&Call{Tenant: tenant}).Validate(); err != nil {
 		return TenantStatus{}, err

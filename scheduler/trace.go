@@ -8,36 +8,39 @@ import (
 )
 
 // Tracer follows each call from its submission to its end. Package otelsched has one
-// for OpenTelemetry. Its methods, and a CallTrace's, run as Config.OnEvent does.
+// for OpenTelemetry. Its methods, and those of a CallTrace, run as Config.OnEvent does.
 // Neither interface will gain methods.
 type Tracer interface {
-	// StartCall is told of a valid call, by an Event that has no Kind or Time. It returns
-	// nil for a call of which it wants to hear no more, which then costs nothing.
+	// StartCall is called when a valid call is submitted. The Event describes the call,
+	// and has no Kind or Time. Return nil to leave the call untraced.
 	StartCall(ctx context.Context, call Event, from Origin) CallTrace
-	// Event is given the events that have no CallID.
+	// Event is given the events that belong to no call.
 	Event(ctx context.Context, e Event)
-	// Position names the place in a trace that ctx is at, in a form that any process can
-	// read. It is empty if there is none.
+	// Position returns the current span of ctx as a string that another process can
+	// read, such as a W3C traceparent. It returns "" if there is none.
 	Position(ctx context.Context) string
 }
 
 // CallTrace follows one call.
 type CallTrace interface {
-	// StartAttempt is given the EventStarted of each attempt, and the context that its
-	// permit's would descend from. It returns a descendant to use instead.
+	// StartAttempt is called with the EventStarted of each attempt. It returns a
+	// context derived from ctx, which becomes the parent of the permit's context.
 	StartAttempt(ctx context.Context, started Event) context.Context
-	// Event is given the call's other events. Its EventQueued has a Reason.
+	// Event is given the call's other events. Here an EventQueued also has a Reason,
+	// which says what the call is waiting for.
 	Event(e Event)
 }
 
-// Origin says where a call that outlives its request was submitted. It is zero for others.
+// Origin says where and when a queued job was submitted, so that its trace can be
+// linked to the request that submitted it. It is zero for other calls.
 type Origin struct {
 	Trace string // from Tracer.Position
 	Time  time.Time
 }
 
-// Origin returns what a queue of your own should keep with a job that is submitted
-// under ctx, to put in Call.Origin when it runs. It is zero without a Tracer.
+// Origin returns the Origin of a job that is submitted under ctx. A queue of your own
+// should store it with the job, and set Call.Origin when the job runs. It is zero if
+// there is no Tracer.
 func (s *Scheduler) Origin(ctx context.Context) (from Origin) {
 	if s.cfg.Tracer != nil {
 		from.Time = s.cfg.Clock.Now()

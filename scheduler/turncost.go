@@ -15,14 +15,16 @@ import (
 // maxTurnCost is over two years in nanoseconds, and $70 million in Money.
 const maxTurnCost = 1 << 56
 
-// Turn is an attempt that has ended, as Config.TurnCost sees it.
+// Turn describes an attempt that has ended. Config.TurnCost uses it to say how much of
+// its tenant's share the attempt used.
 type Turn struct {
 	Tenant, User, Model, Route string
-	// Usage is the estimate if none was reported.
+	// Usage is what was reported, or the estimate if nothing was.
 	Usage spendcap.Usage
-	// Cost is the provider's, with no markup. It is 0 for a model with no price.
+	// Cost is what the provider charges, with no markup. It is 0 for a model with no
+	// price.
 	Cost spendcap.Money
-	// Duration is how long the attempt had its slot.
+	// Duration is how long the attempt ran.
 	Duration time.Duration
 }
 

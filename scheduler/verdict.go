@@ -14,7 +14,8 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// verdict is what an attempt's error means. The zero value is a success.
+// verdict is the scheduler's reading of an attempt's error: its class, and what may be
+// done about it. The zero value is a success.
 type verdict struct {
 	err      error
 	failure  *Failure
@@ -83,7 +84,7 @@ func (v *verdict) blameStall(status permitStatus) {
 	}
 }
 
-// Classify says what kind of failure an error is, by Config.Classify.
+// Classify says what kind of failure an error is, using Config.Classify.
 func (s *Scheduler) Classify(err error) (class Class) {
 	rescue.Hook(func() { class = s.cfg.Classify(err) })
 	return class

@@ -51,9 +51,9 @@ type posting struct {
 
 func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) || b.shared.mayForget(a) }
 
-func (b *book) pin(in *idle.Map[string, *account], name string, ref *Ref) *account {
-	a, found := in.Find(name, (*idle.Ref[*account])(ref))
-	if !found {
+func (b *book) pin(in *idle.Map[string, *account], name string) *account {
+	a := in.Get(name)
+	if a == nil {
 		a = new(account)
 		in.Put(strings.Clone(name), a, b.isIdle)
 	}
@@ -62,13 +62,13 @@ func (b *book) pin(in *idle.Map[string, *account], name string, ref *Ref) *accou
 }
 
 // open finds p's accounts and keeps them from being forgotten until close.
-func (b *book) open(p *posting, ref *Ref) {
-	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant, ref))
+func (b *book) open(p *posting) {
+	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant))
 	for _, name := range p.sharedNames {
-		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name, nil))
+		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name))
 	}
 	for _, lifetime := range p.lifetimes {
-		p.accounts = append(p.accounts, b.pin(&b.shared.lifetimes, lifetime.Name, nil))
+		p.accounts = append(p.accounts, b.pin(&b.shared.lifetimes, lifetime.Name))
 	}
 }
 
@@ -129,10 +129,10 @@ func (b *book) withdraw(p *posting) {
 		}
 		b.leases.Clear(&p.lease)
 	case provisional:
-		b.open(p, nil)
+		b.open(p)
 		b.charge(p, new(p.estimated().negated()))
 	case unknown, ended:
-		b.open(p, nil)
+		b.open(p)
 	}
 }
 
@@ -189,7 +189,7 @@ func (b *book) standings(q StandingQuery) []Standing {
 }
 
 func (b *book) countRefusals(c RefusalCount) {
-	a := b.pin(&b.tenants, c.Tenant, nil)
+	a := b.pin(&b.tenants, c.Tenant)
 	a.day(c.Date, b.oldest).count("", nil, &tally{refused: c.Count})
 	a.open--
 }

@@ -82,10 +82,7 @@ func New(cfg Config) (*Ledger, error) {
 // Admit holds the cost of the call's estimate in all of its budgets, or returns
 // a *Refusal and holds nothing. Other errors mean bad input or, with a Store,
 // that ctx ended.
-func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) { return l.AdmitRef(ctx, nil, in) }
-
-// AdmitRef is Admit for a caller that keeps a Ref for each tenant, which saves a lookup.
-func (l *Ledger) AdmitRef(ctx context.Context, ref *Ref, in Call) (Hold, error) {
+func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 	if err := l.validate(&in); err != nil {
 		return Hold{}, fmt.Errorf("spendcap: Call.%w", err)
 	}
@@ -103,7 +100,7 @@ func (l *Ledger) AdmitRef(ctx context.Context, ref *Ref, in Call) (Hold, error) 
 	hold := Hold{c, c.generation}
 	err := c.reserveDearest(&in, in.Force)
 	if err == nil {
-		err = l.holdLocked(c, ref, leaseEnds, in.Force, &n)
+		err = l.holdLocked(c, leaseEnds, in.Force, &n)
 	}
 	if err != nil {
 		s.recycleLocked(c)

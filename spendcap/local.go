@@ -9,10 +9,10 @@ import (
 // This file is the Ledger's path when it has no Store.
 
 // holdLocked holds c's estimate in all of its accounts or in none.
-func (l *Ledger) holdLocked(c *call, ref *Ref, leaseEnds timeline.Instant, force bool, n *news) error {
+func (l *Ledger) holdLocked(c *call, leaseEnds timeline.Instant, force bool, n *news) error {
 	c.lockShared()
 	defer c.unlockShared()
-	c.shard.book.open(&c.posting, ref)
+	c.shard.book.open(&c.posting)
 	admitted := l.reviewLocked(c, n)
 	if !admitted && !force {
 		c.shard.book.close(&c.posting)

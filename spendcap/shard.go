@@ -17,10 +17,6 @@ type shard struct {
 	adjusted *idle.Map[string, adjustment] // by the ID of its record; nil until there is one
 }
 
-// Ref remembers where one [Ledger] keeps one tenant, and must be used for no
-// other. The zero value is ready.
-type Ref idle.Ref[*account]
-
 // maxSpare bounds the ended calls that a shard keeps for reuse.
 const maxSpare = 16
 

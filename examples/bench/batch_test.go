@@ -25,7 +25,7 @@ const (
 )
 
 // BenchmarkBatch times one job from joining a standing backlog of 1,000 jobs of
-// 250 tenants to its end. Ours also checks ceilings, a budget and both breakers,
+// 250 tenants to its end. Ours also checks rate limits, a budget and both breakers,
 // which the queueset does not have.
 //
 // With via=worker, one goroutine ends the job whose turn it is and queues it

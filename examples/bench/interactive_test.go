@@ -10,7 +10,7 @@ import (
 )
 
 // BenchmarkInteractive times one call from admission to settlement, with
-// ceilings, a budget and both breakers on. One goroutine a core goes round
+// rate limits, a budget and both breakers on. One goroutine a core goes round
 // 10,000 known tenants in a shuffled order.
 func BenchmarkInteractive(b *testing.B) {
 	b.Run("impl=glued", func(b *testing.B) { timeCalls(b, gluedGuard()) })

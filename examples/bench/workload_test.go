@@ -49,7 +49,7 @@ func callOf(tenant string, priority scheduler.Priority) scheduler.Call {
 	return scheduler.Call{Tenant: tenant, Model: model, Priority: priority, Input: inputTokens, MaxOutput: maxOutputTokens}
 }
 
-// newScheduler adds ceilings, a budget and prices to cfg. Both breakers are always on.
+// newScheduler adds rate limits, a budget and prices to cfg. Both breakers are always on.
 func newScheduler(b *testing.B, cfg scheduler.Config) *scheduler.Scheduler {
 	cfg.Prices = spendcap.Prices{model: price}
 	if cfg.Plan == nil {

@@ -41,7 +41,7 @@ const (
 	Success  Blame = iota // it counts for both the tenant and the provider
 	Nobody                // it counts neither way
 	Tenant                // it counts against the tenant's breaker
-	Provider              // it holds its tenant back on that route, and all of them given a witness
+	Provider              // it holds its tenant back on that route, and all tenants once a second fails alike
 	Account               // likewise and at once, since the provider's account is spent
 	Unclear               // the tenant's, unless others are failing too
 )
@@ -89,12 +89,12 @@ func (e NotHere) Unwrap() error { return e.Err }
 
 const maxBackoff = 30 * time.Second
 
-// Backoff returns the pause after the given number of failed attempts: between
-// half and all of a ceiling that starts at base and doubles.
+// Backoff returns the pause after the given number of failed attempts: between half and
+// all of a limit that starts at base and doubles.
 func Backoff(random *rand.Rand, base time.Duration, failed int) time.Duration {
-	ceiling := base
-	for ; failed > 1 && ceiling < maxBackoff; failed-- {
-		ceiling = min(2*ceiling, maxBackoff)
+	limit := base
+	for ; failed > 1 && limit < maxBackoff; failed-- {
+		limit = min(2*limit, maxBackoff)
 	}
-	return ceiling - time.Duration(random.Int64N(int64(ceiling/2)+1))
+	return limit - time.Duration(random.Int64N(int64(limit/2)+1))
 }

@@ -25,26 +25,6 @@ type Map[K comparable, V any] struct {
 	entries map[K]V
 	peak    int
 	sweeps  int // under way; the map is not replaced beneath one
-	drops   uint64
-}
-
-// Ref remembers the entry of one key, so that its holder need not look it up
-// again. The zero value remembers nothing. The lock of the Map guards it.
-type Ref[V any] struct {
-	value V
-	valid uint64 // one more than the Map's drops, when it was looked up
-}
-
-// Find is Get through a Ref, which may be nil. It reports whether there is an entry.
-func (m *Map[K, V]) Find(key K, ref *Ref[V]) (V, bool) {
-	if ref != nil && ref.valid == m.drops+1 {
-		return ref.value, true
-	}
-	value, found := m.entries[key]
-	if ref != nil && found {
-		*ref = Ref[V]{value, m.drops + 1}
-	}
-	return value, found
 }
 
 // Get returns the entry for key, or the zero V.
@@ -67,7 +47,7 @@ func (m *Map[K, V]) Put(key K, value V, isIdle func(V) bool) {
 		examined := 0
 		for k, v := range m.entries {
 			if isIdle(v) {
-				m.drop(k)
+				delete(m.entries, k)
 			}
 			if examined++; examined == probes {
 				break
@@ -81,13 +61,8 @@ func (m *Map[K, V]) Put(key K, value V, isIdle func(V) bool) {
 
 // Delete drops the entry for key.
 func (m *Map[K, V]) Delete(key K) {
-	m.drop(key)
-	m.shrink()
-}
-
-func (m *Map[K, V]) drop(key K) {
 	delete(m.entries, key)
-	m.drops++
+	m.shrink()
 }
 
 // Sweep drops every idle entry. The caller holds the owner's lock, which Sweep
@@ -97,7 +72,7 @@ func (m *Map[K, V]) Sweep(held sync.Locker, isIdle func(V) bool) {
 	examined := 0
 	for k, v := range m.entries {
 		if isIdle(v) {
-			m.drop(k)
+			delete(m.entries, k)
 		}
 		if examined++; examined%batch == 0 {
 			held.Unlock()

@@ -45,18 +45,3 @@ func TestSweepKeepsWhatArrivesMeanwhile(t *testing.T) {
 	wg.Wait()
 	assert.Equal(t, 1000, m.Len())
 }
-
-func TestRefNeverReturnsAnEntryThatWasDropped(t *testing.T) {
-	var m idle.Map[string, int]
-	var ref idle.Ref[int]
-	for _, value := range []int{1, 2} {
-		_, found := m.Find("a", &ref)
-		assert.False(t, found)
-		m.Put("a", value, nil)
-		for range 2 {
-			got, _ := m.Find("a", &ref)
-			assert.Equal(t, value, got)
-		}
-		m.Delete("a")
-	}
-}

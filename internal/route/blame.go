@@ -10,9 +10,12 @@ import (
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
-// Blame needs a witness. A failure first holds back only its own tenant, and only on
-// that member. It becomes the member's when another tenant fails alike and nobody
-// has succeeded in between.
+// This file decides whether a failure is one tenant's or the member's.
+//
+// A tenant whose calls fail becomes a suspect. After enough failures it is barred: its
+// calls are held back, on that member only, until one trial call (a probe) succeeds.
+// A witness is a second tenant that fails in the same way with no success in between.
+// Only then does the member's breaker open for everyone.
 
 const (
 	// sharedWait is the longest wait that one tenant's 429 imposes on the others.
@@ -60,7 +63,9 @@ func (r *run) add(tenant string, now, until timeline.Instant) (witnessed bool) {
 	return now < r.otherUntil
 }
 
-// suspect is a tenant whose latest calls on a member have failed.
+// suspect is a tenant whose latest calls on a member have failed. It is not a
+// breaker.Provider, because it also serves a 429's wait, and the success of a call that
+// started before it was barred can clear it.
 type suspect struct {
 	failures int              // in a row
 	barredBy Reason           // None until they are enough
@@ -164,13 +169,13 @@ func (m *member) judge(seat *Seat, end *Ending, now timeline.Instant) failure.Bl
 	defer m.endProbe(seat, now)
 	switch end.Blame {
 	case failure.Success:
-		m.vouch(seat)
+		m.noteServed(seat)
 		m.retries.earn()
 		m.evidence.runs, m.evidence.succeededAt = nil, now
 		m.endLone()
 	case failure.Provider, failure.Account:
 		if !end.Repeating || seat.IsProbe() {
-			m.convict(seat, end, now)
+			m.countFailure(seat, end, now)
 		}
 	case failure.Unclear:
 		if _, witnessed := m.witness(seat, end.Class, now); !witnessed {
@@ -201,12 +206,13 @@ func (e *evidence) serves(now timeline.Instant) {
 	}
 }
 
-// vouch clears what a call that has been served disproves.
-func (m *member) vouch(seat *Seat) {
+// noteServed closes the breaker, or lifts the tenant's bar, if this call's success
+// disproves it.
+func (m *member) noteServed(seat *Seat) {
 	e := &m.evidence
 	if seat.breaker.Probe() && seat.number > e.openedAt {
 		seat.breaker.Settle(breaker.Success)
-		m.pardon()
+		m.clearSuspects()
 	}
 	if s := e.suspects[seat.tenant]; s != nil && (seat.number > s.barredAt || s.barredBy == Down && s != e.lone) {
 		delete(e.suspects, seat.tenant)
@@ -218,8 +224,9 @@ func (m *member) vouch(seat *Seat) {
 	}
 }
 
-// pardon forgets the failures that were the member's after all.
-func (m *member) pardon() {
+// clearSuspects forgets tenants' failures, once they have turned out to be the
+// member's.
+func (m *member) clearSuspects() {
 	e := &m.evidence
 	e.runs, e.openedAt = nil, m.seats
 	m.endLone()
@@ -233,8 +240,8 @@ func (m *member) unparkSuspects() {
 	}
 }
 
-// convict counts a failed call against its tenant and, if it has a witness, against the member.
-func (m *member) convict(seat *Seat, end *Ending, now timeline.Instant) {
+// countFailure counts a failed call against its tenant and, if it has a witness, against the member.
+func (m *member) countFailure(seat *Seat, end *Ending, now timeline.Instant) {
 	e, rules := &m.evidence, m.rules()
 	if seat.number <= e.openedAt {
 		return
@@ -270,8 +277,8 @@ func (m *member) convict(seat *Seat, end *Ending, now timeline.Instant) {
 	}
 }
 
-// keepsToItself takes a 429's wait on the call's tenant or tier, and reports false
-// if it is everyone's instead.
+// keepsToItself applies a 429's wait to the call's tenant or tier alone. It reports
+// false if the wait must apply to everyone instead.
 func (m *member) keepsToItself(seat *Seat, wait time.Duration, tierOnly bool, now timeline.Instant) bool {
 	until := now.Add(min(max(wait, retryHint), maxPause))
 	switch {

@@ -25,8 +25,9 @@ type Waiter interface {
 	Granted(timeline.Instant)
 	// Decided says that the entry has left the queue.
 	Decided(Decision, timeline.Instant)
-	// Stranded says that the entry would do well to leave for a fallback. It is
-	// still in the queue. If pressed is set, it is running out of time.
+	// Stranded says that the entry is unlikely to start in time here, and should look
+	// at its fallbacks. It is still in the queue. If pressed is set, it is running out
+	// of time.
 	Stranded(on *Route, pressed bool, now timeline.Instant)
 }
 

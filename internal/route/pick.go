@@ -120,7 +120,7 @@ func (m *member) claim(a *Ask, s scale) float64 {
 }
 
 // spreadLocked counts a call against its member, so that the members of a rank get
-// work in proportion to their sizes. One that has had none for a while banks no credit.
+// work in proportion to their sizes. One that has had none for a while builds up no credit.
 func (r *Route) spreadLocked(m *member) {
 	if len(r.members) > 1 {
 		for _, other := range r.members {

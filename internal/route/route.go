@@ -52,7 +52,7 @@ const (
 	tiers
 )
 
-// Ask is a call that wants a seat on a route.
+// Ask is a call's request for a [Seat] on a route.
 type Ask struct {
 	Call
 	Route        *Route
@@ -227,7 +227,7 @@ func (r *Route) ResetBreaker(now timeline.Instant) (news []News) {
 	defer home.mu.Unlock()
 	for _, m := range home.eligibleLocked(&Ask{Route: r}) {
 		m.breaker.Reset()
-		m.pardon()
+		m.clearSuspects()
 		news = append(news, m.takeNews(false, now))
 	}
 	return news

@@ -13,15 +13,16 @@ import (
 	"github.com/llmsched/llmsched/throttle"
 )
 
-// Seat is what one attempt holds on a route: a slot, quota, the breaker's leave
-// and its turn. The first of Settle and Cancel ends it, and the zero Seat has ended.
-// It may be moved until it is shared; the lock of its member's home then guards it.
+// Seat is what one attempt holds on a route: a slot, quota, the breaker's permission
+// and its turn in the fair queue. The first of Settle and Cancel ends it, and the zero
+// Seat has ended. It may be copied until a second goroutine can reach it. From then on
+// the lock of its member's home guards it.
 //
 // Whatever changes a Seat may make room, so [Route.Serve] must follow.
 type Seat struct {
 	// News is what taking the seat changed.
 	News News
-	// Overruled is what stood in the way of a seat that was taken by force.
+	// Overruled is what would have stopped the call, if shadow mode let it through.
 	Overruled *Obstacle
 
 	queue   *Route // that gave the turn
@@ -164,7 +165,7 @@ func (s *Seat) outputLocked(now timeline.Instant) {
 	s.output = true
 	s.member.evidence.serves(now)
 	if s.member.hear(s, true, now); s.IsProbe() {
-		s.member.vouch(s)
+		s.member.noteServed(s)
 		s.member.endProbe(s, now)
 		s.breaker = breaker.Hold{}
 	}
@@ -215,7 +216,7 @@ type Ending struct {
 	Repeated bool
 }
 
-// Tokens returns the part of a usage that counts towards turns and ceilings.
+// Tokens returns the part of a usage that counts towards turns and rate limits.
 func (s *Seat) Tokens(u spendcap.Usage) int64 {
 	if s.freeCacheReads {
 		u.CacheRead = 0
@@ -261,13 +262,17 @@ func (s *Seat) SettleTurn(cost int64, now timeline.Instant) {
 	s.queue.withLock(now, func() { s.turn.Settle(cost) })
 }
 
-// Cancel gives everything back.
+// Cancel frees the seat and refunds its quota and its turn.
 func (s *Seat) Cancel(now timeline.Instant) {
 	if s.member == nil {
 		return
 	}
-	s.queue.withLock(now, func() { s.turn.Cancel() })
 	home, now := s.member.lock(now)
+	if home == s.queue {
+		s.turn.Cancel()
+	} else {
+		defer s.queue.withLock(now, s.turn.Cancel) // the member has changed pools since
+	}
 	defer home.mu.Unlock()
 	s.cancelLocked(now)
 }

@@ -66,8 +66,9 @@ func (r *Route) Pull(pull Pull, now timeline.Instant) Decision {
 // serve takes the lock for one step at a time, and tells a waiter in between.
 func (r *Route) serve(round *round, now timeline.Instant) (own Decision) {
 	for {
+		var s step
 		now = r.lock(now)
-		s := r.stepLocked(round, now)
+		r.stepLocked(&s, round, now)
 		r.mu.Unlock()
 		if s.Gate != nil {
 			s.Entry.Waiter.Granted(now)
@@ -109,9 +110,12 @@ type suspension struct {
 // maxSuspended bounds the tenants that one step passes over.
 const maxSuspended = 8
 
-func (r *Route) stepLocked(round *round, now timeline.Instant) step {
+// stepLocked fills an empty step. It stays empty if all that was done is to pass an entry over.
+func (r *Route) stepLocked(s *step, round *round, now timeline.Instant) {
 	if round.steps++; round.steps > maxSteps {
-		return r.finishLocked(round, now, now)
+		s.finished = true
+		r.finishLocked(round, now, now)
+		return
 	}
 	if len(r.sides) > 0 {
 		if r.openSidesLocked(); round.puller != nil {
@@ -119,56 +123,59 @@ func (r *Route) stepLocked(round *round, now timeline.Instant) step {
 		}
 	}
 	look := search{next: timeline.Never}
-	s, again := r.examineLocked(round, &look, now)
-	for again {
-		s, again = r.examineLocked(round, &look, now)
+	for r.examineLocked(s, round, &look, now) {
+		continue
 	}
 	for _, passed := range look.tenants[:look.suspended] {
 		passed.queue.Unpark(passed.tenant)
 	}
 	if s.finished {
 		r.blockedBy, r.promised = look.blockedBy, look.promised
-		return r.finishLocked(round, look.next, now)
+		r.finishLocked(round, look.next, now)
 	}
-	return s
 }
 
 // examineLocked deals with the entry at the head. It reports whether that was passed
 // over, so that the next is to be examined in the same step.
-func (r *Route) examineLocked(round *round, look *search, now timeline.Instant) (_ step, again bool) {
+func (r *Route) examineLocked(s *step, round *round, look *search, now timeline.Instant) (again bool) {
 	e, inOrder := r.headLocked(round.puller)
 	if e == nil {
-		return step{finished: true}, false
+		s.finished = true
+		return false
 	}
 	tenant, workers, ask := e.Waiter.Tenant(), e.Waiter.Workers(), e.Waiter.Ask()
 	if ask.Route.own.home.Load() != r {
 		r.removeLocked(e)
-		return step{Decision: Decision{Entry: e, Misplaced: true}}, false
+		s.Entry, s.Misplaced = e, true
+		return false
 	}
 	if !inOrder {
 		if tenant.Gate().Ask(r) != gate.Open {
 			round.puller = nil // another worker has just used the room, and this one will look again
-			return step{}, false
+			return false
 		}
 		// If anything else is amiss with this job, the next step goes by the route's order.
 		round.puller.InOrder = true
 	}
 	if r.passOverLocked(e, tenant, workers, now) {
-		return step{}, false
+		return false
 	}
 	c := r.pickLocked(&ask, look.promised, now)
 	switch left := e.Deadline.Sub(now); {
 	case e.Movable && c.Threatens(left) && !slices.Contains(round.asked, e):
 		round.asked = append(round.asked, e)
-		return step{stranded: e.Waiter}, false
+		s.stranded = e.Waiter
+		return false
 	case c.Reason == None || r.table.cfg.Force:
 		pulled := round.puller != nil && round.puller.Workers == workers
-		return r.grantLocked(e, &ask, c.member, inOrder, workers == nil || pulled, now), false
+		r.grantLocked(s, e, &ask, c.member, inOrder, workers == nil || pulled, now)
+		return false
 	case !e.Movable && c.Defeats(e.Priority, workers == nil, left):
 		r.removeLocked(e)
-		return step{Decision: Decision{Entry: e, Obstacle: c.Obstacle}}, false
+		s.Entry, s.Obstacle = e, c.Obstacle
+		return false
 	case !inOrder:
-		return step{}, false
+		return false
 	case c.binds != theTenant:
 		if e.Priority == throttle.Interactive && c.Reason == Quota && c.Recheck > left {
 			c.taken = 0 // only a refund could start it in time, so it keeps nobody waiting
@@ -176,13 +183,13 @@ func (r *Route) examineLocked(round *round, look *search, now timeline.Instant) 
 	case e.lists == nil || e.lists.side == nil:
 		r.queues[e.Priority].Park(ask.Tenant, c.Recheck)
 		r.resting = true
-		return step{}, false
+		return false
 	case e.lists.side.barred == "":
 		r.setApartLocked(e, &ask) // its tenant's other calls may have somewhere to go
-		return step{}, false
+		return false
 	}
-	again = r.waitLocked(e, &c, look, now)
-	return step{finished: !again}, again
+	s.finished = !r.waitLocked(e, &c, look, now)
+	return !s.finished
 }
 
 // waitLocked notes what the entry at the head is waiting for. If that leaves a member
@@ -269,36 +276,34 @@ func (r *Route) closeLocked(workers Workers) {
 
 // grantLocked gives an entry a seat on a member that has room. A job that is not
 // attended needs a waiting worker.
-func (r *Route) grantLocked(e *Entry, ask *Ask, m *member, inOrder, attended bool, now timeline.Instant) step {
+func (r *Route) grantLocked(s *step, e *Entry, ask *Ask, m *member, inOrder, attended bool, now timeline.Instant) {
 	tenant := e.Waiter.Tenant()
-	var worker chan<- Decision
 	if !attended {
-		if worker = e.Waiter.Workers().Claim(); worker == nil {
+		if s.worker = e.Waiter.Workers().Claim(); s.worker == nil {
 			r.closeLocked(e.Waiter.Workers())
-			return step{}
+			return
 		}
 	}
-	d := Decision{Entry: e}
+	s.Entry = e
 	if inOrder {
 		r.weight = tenant.Weight()
-		_, d.Seat.turn, _ = r.queues[e.Priority].Pop()
+		_, s.Seat.turn, _ = r.queues[e.Priority].Pop()
 		if expect := r.table.cfg.TurnCost; expect != nil {
-			d.Seat.turn.Revise(expect(tenant))
+			s.Seat.turn.Revise(expect(tenant))
 		}
 		r.forgetLocked(e)
 	} else {
 		r.removeLocked(e)
 	}
-	r.occupyLocked(m, ask, &d.Seat, true, now)
+	r.occupyLocked(m, ask, &s.Seat, true, now)
 	if e.Priority == throttle.Batch && !r.table.cfg.Force {
-		d.Gate = tenant.Gate()
-		d.Gate.Enter()
+		s.Gate = tenant.Gate()
+		s.Gate.Enter()
 	}
-	return step{Decision: d, worker: worker}
 }
 
 // finishLocked ends a round, and sets the alarm for when there may be more to do.
-func (r *Route) finishLocked(round *round, next, now timeline.Instant) step {
+func (r *Route) finishLocked(round *round, next, now timeline.Instant) {
 	if pull := round.puller; pull != nil && pull.Workers.Blocked(r, pull.Tenant, pull.User) {
 		r.setOpenLocked(pull.Workers, true)
 	}
@@ -316,7 +321,6 @@ func (r *Route) finishLocked(round *round, next, now timeline.Instant) step {
 		r.alarmAt = next
 		r.table.cfg.Timer.Set(&r.alarm, next, r)
 	}
-	return step{finished: true}
 }
 
 // Ring does one of the chores that can come by the thousand, and then serves the

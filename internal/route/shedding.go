@@ -9,22 +9,25 @@ import (
 )
 
 const (
-	// shedMemory is how long a witness vouches for later 503s.
+	// shedMemory is how long a 503, or a success after one, counts as evidence.
 	shedMemory = 5 * time.Minute
 	// shedGrace is how long 503s are excused while a witness may still come.
 	shedGrace = 30 * time.Second
 )
 
-// shedding decides whose fault the 503s are that look like a limiter's. They are the
-// route's, and may slow its pace, once two tenants have drawn one or a request that
-// drew one has succeeded. One tenant's bad requests therefore slow nobody.
+// shedding decides whose fault it is when a 503 looks like a proxy shedding load. Such
+// 503s are the route's, and may slow its pace, once there is a witness (see blame.go)
+// or a request that got one has succeeded on a later attempt. One tenant's bad requests
+// therefore slow nobody else.
 type shedding struct {
-	tenant   string           // the last to draw one
-	heard    timeline.Instant // it counts until then
-	cleared  string           // a tenant whose request went through on a later attempt
-	trusted  timeline.Instant // until then
-	shared   timeline.Instant // two tenants have drawn one, which counts until then
-	excusing timeline.Instant
+	recent run // of such 503s
+	// A first 503 is excused until graceEnds, since a witness may still come.
+	graceEnds timeline.Instant
+	// One tenant's 503 has followed another's, which counts until witnessedUntil.
+	witnessedUntil timeline.Instant
+	// A request of the cleared tenant succeeded on a later attempt, which counts until clearedUntil.
+	cleared      string
+	clearedUntil timeline.Instant
 }
 
 // Shed reports whether the attempt drew a 503 that looks like a limiter's.
@@ -32,34 +35,36 @@ func (s *Seat) Shed() bool { return s.quota.Shed() }
 
 // excuses reports whether a call's failure is to be taken for a rate limit, not an outage.
 func (s *shedding) excuses(hold *throttle.Hold, now timeline.Instant) bool {
-	return hold.Shed() && (now >= s.heard || now < max(s.excusing, s.shared, s.trusted))
+	return hold.Shed() && (now >= s.recent.until || now < max(s.graceEnds, s.witnessedUntil, s.clearedUntil))
 }
 
 // spares reports whether a retry needs no budget, as that of a rate limit does not. Until
 // there is a witness, that holds only for batch work, which the throttle holds back.
 func (s *shedding) spares(seat *Seat, now timeline.Instant) bool {
-	return s.excuses(&seat.quota, now) && (seat.batch || now < max(s.shared, s.trusted))
+	return s.excuses(&seat.quota, now) && (seat.batch || now < max(s.witnessedUntil, s.clearedUntil))
 }
 
 // judge takes note of an attempt's end, before its hold is settled, and may lift its blame.
 func (s *shedding) judge(seat *Seat, end *Ending, now timeline.Instant) {
 	hold := &seat.quota
 	if end.Repeated && end.Blame == failure.Success {
-		s.cleared, s.trusted = seat.tenant, now.Add(shedMemory)
+		s.cleared, s.clearedUntil = seat.tenant, now.Add(shedMemory)
 	}
 	if !hold.Shed() || end.Blame != failure.Provider {
 		return
 	}
-	if now >= s.heard {
-		s.excusing = now.Add(shedGrace)
-	} else if s.tenant != seat.tenant {
-		s.shared = now.Add(shedGrace)
+	if now >= s.recent.until {
+		s.graceEnds = now.Add(shedGrace)
 	}
-	s.tenant, s.heard = seat.tenant, now.Add(shedMemory)
+	// A tenant cannot prolong the evidence by repeating its own 503.
+	repeats := s.recent.tenant == seat.tenant
+	if s.recent.add(seat.tenant, now, now.Add(shedMemory)) && !repeats {
+		s.witnessedUntil = now.Add(shedGrace)
+	}
 	if s.excuses(hold, now) {
 		end.Blame = failure.Nobody
 	}
-	if now < s.shared || now < s.trusted && s.cleared == seat.tenant {
+	if now < s.witnessedUntil || now < s.clearedUntil && s.cleared == seat.tenant {
 		hold.ConfirmShed()
 	}
 }

@@ -41,12 +41,12 @@ func (s *silence) begin(seat uint64, tenant string, now timeline.Instant) {
 	if s.last = now; len(s.calls) < maxUnanswered {
 		s.calls = append(s.calls, call)
 	} else if !slices.ContainsFunc(s.calls, func(c unanswered) bool { return c.tenant != s.calls[0].tenant }) && tenant != s.calls[0].tenant {
-		s.calls[maxUnanswered-1] = call // it may become the witness
+		s.calls[maxUnanswered-1] = call // a second tenant can show that the member is silent for all
 	}
 }
 
-// overdue returns whose calls show that the member has stopped answering: one tenant's
-// alone, or those of several.
+// overdue reports whether enough calls have gone unanswered to call the member silent,
+// and whether they are several tenants' (witnessed) or the returned tenant's alone.
 func (m *member) overdue(now timeline.Instant) (tenant string, silent, witnessed bool) {
 	if len(m.silence.calls) < enoughSilence {
 		return "", false, false

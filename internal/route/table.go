@@ -14,6 +14,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/defaults"
 	"github.com/llmsched/llmsched/internal/gate"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/internal/timer"
@@ -81,7 +82,7 @@ func NewTable(cfg Config) (*Table, error) {
 	t.byModel.Store(&map[string]string{})
 	_, err := t.newRoute("", Settings{})
 	rules := &t.cfg.Breaker // they apply to single tenants too
-	rules.Failures, rules.OpenFor = cmp.Or(rules.Failures, 3), cmp.Or(rules.OpenFor, 30*time.Second)
+	rules.Failures, rules.OpenFor = cmp.Or(rules.Failures, defaults.ProviderFailures), cmp.Or(rules.OpenFor, defaults.ProviderOpenFor)
 	rules.ProbeTimeout = cmp.Or(rules.ProbeTimeout, rules.OpenFor)
 	return t, err
 }

@@ -40,32 +40,43 @@ type Claim struct {
 	Wait time.Duration
 }
 
-func (t *Tenant) calls(c *Claim) (admission.Call, spendcap.Call) {
-	plan := t.Plan()
-	var lease time.Duration
-	if t.shard.table.HasStore() {
-		lease = min(plan.Lease(), indefinitely) + min(max(c.Wait, 0), indefinitely) + storeLeaseSlack
+// storeLease returns how long a store is to keep what the claim takes, or 0 if there is none.
+func (t *Tenant) storeLease(c *Claim, plan *Plan) time.Duration {
+	if !t.shard.table.HasStore() {
+		return 0
 	}
-	budgets, free := plan.Budgets, c.OwnKey && plan.Terms().OwnKeyFree
-	if free {
-		budgets = nil
+	return min(plan.Lease(), indefinitely) + min(max(c.Wait, 0), indefinitely) + storeLeaseSlack
+}
+
+// limiterCall returns the claim as the tenant's rate limits see it.
+func (t *Tenant) limiterCall(c *Claim, plan *Plan) admission.Call {
+	return admission.Call{
+		Tenant: peruser.Key(t.name, ""), Limits: plan.Limits, Tokens: c.Estimate.Input + c.Estimate.Output,
+		Retry: c.Retry, Lease: t.storeLease(c, plan),
+	}
+}
+
+// fillLedgerCall sets an empty call to the claim as the ledger sees it.
+func (t *Tenant) fillLedgerCall(call *spendcap.Call, c *Claim, plan *Plan) {
+	terms := plan.Terms()
+	call.Tenant, call.User, call.Model, call.Route = t.name, c.User, c.Model, c.Route
+	call.Batch, call.Tags, call.Lease = c.Batch, c.Tags, t.storeLease(c, plan)
+	call.Estimate, call.Bill, call.Targets = c.Estimate, c.Bill, c.Targets
+	call.Budgets, call.Markup, call.Free = plan.Budgets, terms.Markup, c.OwnKey && terms.OwnKeyFree
+	if call.Free {
+		call.Budgets = nil
 	} else if len(c.Budgets) > 0 {
-		budgets = slices.Concat(budgets, c.Budgets)
+		call.Budgets = slices.Concat(plan.Budgets, c.Budgets)
 	}
-	tokens := c.Estimate.Input + c.Estimate.Output
-	return admission.Call{Tenant: peruser.Key(t.name, ""), Limits: plan.Limits, Tokens: tokens, Retry: c.Retry, Lease: lease},
-		spendcap.Call{
-			Tenant: t.name, User: c.User, Model: c.Model, Route: c.Route, Batch: c.Batch, Tags: c.Tags,
-			Budgets: budgets, Estimate: c.Estimate, Bill: c.Bill, Targets: c.Targets, Lease: lease,
-			Markup: plan.Terms().Markup, Free: free,
-		}
 }
 
 // Check refuses work that the tenant cannot pay for, or that is larger than its
-// ceiling. It takes nothing.
+// rate limit. It takes nothing.
 func (t *Tenant) Check(ctx context.Context, c *Claim) error {
 	tb := t.shard.table
-	ceilings, money := t.calls(c)
+	plan := t.Plan()
+	ceilings, money := t.limiterCall(c, plan), spendcap.Call{}
+	t.fillLedgerCall(&money, c, plan)
 	err := t.named(tb.ceilings.Check(ceilings), "")
 	if own, limited := t.userCall(c, ceilings); limited && err == nil {
 		err = t.named(tb.ceilings.Check(own), c.User)
@@ -79,7 +90,7 @@ func (t *Tenant) Check(ctx context.Context, c *Claim) error {
 	return nil
 }
 
-// Hold is what an attempt has of its tenant's breaker, ceilings and budgets. The
+// Hold is what an attempt has of its tenant's breaker, rate limits and budgets. The
 // zero Hold has nothing. Calls of its methods must not overlap.
 type Hold struct {
 	tenant   *Tenant
@@ -114,14 +125,16 @@ func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
 	return err
 }
 
-// take asks the ceilings before the budgets, so that a flood which they refuse
+// take asks the rate limits before the budgets, so that a flood which they refuse
 // never holds money. It returns the first refusal.
 func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 	tb := t.shard.table
 	force := tb.cfg.Force
-	ceilings, money := t.calls(c)
+	plan := t.Plan()
+	ceilings, money := t.limiterCall(c, plan), spendcap.Call{}
+	t.fillLedgerCall(&money, c, plan)
 	var err error
-	if h.breaker, refused = tb.breakers.AdmitRef(&t.circuit, t.name); refused != nil && !force {
+	if h.breaker, refused = tb.breakers.Admit(t.name); refused != nil && !force {
 		return refused
 	}
 	if err = t.takeCeilings(ctx, c, &ceilings, &h.ceilings); err != nil && !force {
@@ -132,14 +145,14 @@ func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 		return err
 	}
 	refused = cmp.Or(refused, err)
-	if h.money, err = tb.Ledger.AdmitRef(ctx, &t.account, money); err == nil {
+	if h.money, err = tb.Ledger.Admit(ctx, money); err == nil {
 		h.tenant = t
 		return refused
 	}
 	refused = cmp.Or(refused, err)
 	tb.undo(ctx, &h.ceilings)
 	if money.Force = force; force {
-		if h.money, err = tb.Ledger.AdmitRef(ctx, &t.account, money); err == nil {
+		if h.money, err = tb.Ledger.Admit(ctx, money); err == nil {
 			h.tenant = t
 			return refused
 		}
@@ -227,7 +240,7 @@ func (h *Hold) Expire(ctx context.Context) {
 	}
 }
 
-// Cancel gives everything back.
+// Cancel refunds everything.
 func (h *Hold) Cancel(ctx context.Context) {
 	if h.breaker.Cancel(); h.tenant != nil {
 		h.ceilings.end(ctx, admission.Cancelled, 0)

@@ -38,7 +38,7 @@ const (
 	Closed
 )
 
-// Refusal is this package's "no".
+// Refusal says why a tenant's call may not start.
 type Refusal struct {
 	Reason     Reason
 	RetryAfter time.Duration // 0: waiting for a time will not help

@@ -1,8 +1,8 @@
-// Package tenant owns the tenants: each one's plan, breaker, ceilings, budgets,
+// Package tenant owns the tenants: each one's plan, breaker, rate limits, budgets,
 // leases and waiting calls.
 //
 // A call finds its [Tenant] once, with [Table.Begin]. [Tenant.Admit] then takes a
-// [Hold] on the breaker, the ceilings and the budgets, all or none, by the same
+// [Hold] on the breaker, the rate limits and the budgets, all or none, by the same
 // steps with a store as without.
 //
 // A shard's lock guards its part of the map and its leases; a tenant's own guards
@@ -66,6 +66,7 @@ type Table struct {
 	// Ledger has every tenant's spend.
 	Ledger *spendcap.Ledger
 	loader *loader
+	recent recentPlans
 	closed atomic.Bool
 
 	shards [idle.ShardCount]shard

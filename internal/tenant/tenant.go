@@ -6,22 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
 	"github.com/llmsched/llmsched/internal/tally"
 	"github.com/llmsched/llmsched/internal/timeline"
-	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Tenant is one tenant's state.
 type Tenant struct {
 	name  string
 	shard *shard
-
-	// Each of these is guarded by the package that it refers to.
-	circuit breaker.Ref
-	meters  admission.Ref
-	account spendcap.Ref
 
 	// The shard's lock guards these.
 	lastSeen timeline.Instant

@@ -89,7 +89,7 @@ type ownHold struct {
 	budgets  []spendcap.Budget
 }
 
-// ceilingHolds is what an attempt has of its tenant's and its user's ceilings.
+// ceilingHolds is what an attempt has of its tenant's and its user's rate limits.
 type ceilingHolds struct {
 	tenant admission.Hold
 	own    *ownHold // nil for most calls
@@ -147,13 +147,13 @@ func (t *Tenant) takeCeilings(ctx context.Context, c *Claim, call *admission.Cal
 		}
 	}
 	var err error
-	if h.tenant, err = tb.ceilings.AdmitRef(ctx, &t.meters, *call); err != nil {
+	if h.tenant, err = tb.ceilings.Admit(ctx, *call); err != nil {
 		refused = cmp.Or(refused, t.named(err, ""))
 	}
 	return refused
 }
 
-// undo gives back what a call that was refused further on has taken.
+// undo refunds the rate limits of a call that a later step refused.
 func (tb *Table) undo(ctx context.Context, h *ceilingHolds) {
 	taken := *h
 	*h = ceilingHolds{}
@@ -168,8 +168,7 @@ func (tb *Table) PreviewLimits(ctx context.Context, name string, limits admissio
 // CheckUser refuses a call that its user's limits would now. It takes nothing. If the
 // store cannot say, that has been reported and is left for Admit to decide.
 func (t *Tenant) CheckUser(ctx context.Context, c *Claim) error {
-	call, _ := t.calls(c)
-	own, limited := t.userCall(c, call)
+	own, limited := t.userCall(c, t.limiterCall(c, t.Plan()))
 	if !limited {
 		return nil
 	}

@@ -22,13 +22,17 @@ var ErrInvalid = errors.New("scheduler: invalid usage")
 
 // CheckTokens returns an error that names the field, unless n is a possible count.
 func CheckTokens(field string, n int64) error {
-	switch {
-	case n < 0:
-		return fmt.Errorf("%s is negative (%d)", field, n)
-	case n > MaxTokens:
-		return fmt.Errorf("%s is %d; the limit is %d", field, n, int64(MaxTokens))
+	if 0 <= n && n <= MaxTokens {
+		return nil
 	}
-	return nil
+	return badCount(field, n)
+}
+
+func badCount(field string, n int64) error {
+	if n < 0 {
+		return fmt.Errorf("%s is negative (%d)", field, n)
+	}
+	return fmt.Errorf("%s is %d; the limit is %d", field, n, int64(MaxTokens))
 }
 
 func validate(u spendcap.Usage) error {
