@@ -10,28 +10,32 @@ import (
 	"github.com/llmsched/llmsched/internal/idle"
 )
 
-// ErrAdjustmentConflict matches the error for an Adjustment whose ID has been used with another amount.
+// ErrAdjustmentConflict matches the error for an [Adjustment] whose ID has already been
+// used with another amount.
 var ErrAdjustmentConflict = errors.New("the ID has been used with another amount")
 
-// Adjustment is an operator's charge or credit. It counts today, like a call.
+// Adjustment is a charge or credit that you make by hand, such as a refund. It counts on
+// today's date, as a call does.
 type Adjustment struct {
 	Tenant string
 	// Amount is a charge if positive and a credit if negative.
 	Amount Money
-	// Budgets names the shared budgets that it counts in, and the ones that may
-	// alert. The tenant's own spend changes with or without them.
+	// Budgets lists the budgets that the amount counts in, and whose alerts it may fire.
+	// It always counts in the tenant's own spend.
 	Budgets []Budget
 	Tags    map[string]string
 	// Note gives the reason, for the record.
 	Note string
-	// ID, if set, makes a repeat count once for its tenant, for at least 60 days. A
-	// repeat with another Amount changes nothing, and its error matches ErrAdjustmentConflict.
+	// ID makes the adjustment safe to repeat. For at least 60 days, a repeat with the
+	// same Tenant and ID changes nothing. If its Amount differs, the error matches
+	// [ErrAdjustmentConflict].
 	ID string
 }
 
-// Adjust charges or credits a tenant, past any cap, and makes a record with the
-// outcome Adjusted. After an error matching ErrStore, as for a [Hold], the
-// adjustment waits in the backlog: repeat it only if it has an ID.
+// Adjust charges or credits a tenant, whatever its caps, and makes a record with the
+// outcome Adjusted. If the error matches [ErrStore], the adjustment normally waits in
+// the backlog and is written later, as [Hold] describes. Repeat it then only if it has
+// an ID.
 func (l *Ledger) Adjust(ctx context.Context, a Adjustment) error {
 	in := Call{Tenant: a.Tenant, Budgets: a.Budgets, Tags: a.Tags}
 	err := cmp.Or(l.validate(&in), tooLong("Note", a.Note, MaxName), storable("Note", a.Note), tooLong("ID", a.ID, MaxName))

@@ -116,11 +116,12 @@ func (l *Ledger) Pending() bool {
 	return counted || l.Backlog() > 0
 }
 
-// Flush writes the backlog and the refusal counts as they stood when it began.
-// Charges, cancellations and counts each stop at their first failure. Whoever
-// gives a Ledger a Store calls Flush about once a second while Pending, and
-// before exit. A hook must not call it. An error gives the number and the sum of
-// the charges that are left.
+// Flush writes the waiting charges, cancellations and refusal counts to the Store. For
+// each of the three it stops at the first failure, and its error gives the number and
+// the sum of the charges that are left.
+//
+// If the Ledger has a Store, call Flush about once a second while [Ledger.Pending] is
+// true, and once before the program exits. A hook must not call it.
 func (l *Ledger) Flush(ctx context.Context) error {
 	if l.remote == nil {
 		return nil

@@ -6,37 +6,46 @@ import (
 	"strings"
 )
 
-// Bill says what a call is to pay for, where its model and four counts do not tell
-// the price. The transport makes one for each call. It is never changed once given.
+// Bill describes what a call pays for, when its model and its [Usage] are not enough to
+// price it: images, web searches, a service tier or several requests, for example.
+// Package transport makes bills by itself. Do not change a Bill after you have passed it
+// to a Ledger.
 type Bill struct {
-	// Parts holds a part for each request, and for each further pass of a model in one.
+	// Parts has one element for each request. A request in which several models ran has
+	// one for each of them.
 	Parts []Part `json:"parts"`
-	// RequestID is the provider's name for the request, for the record.
+	// RequestID is the provider's ID for the request. It is copied to the record.
 	RequestID string `json:"request_id,omitzero"`
-	// RouteProviders, by route, replaces the parts' Provider for a call on that route.
+	// RouteProviders is for a call that may run on several routes, which different
+	// providers bill. It maps a route to the provider that replaces Part.Provider there.
 	RouteProviders map[string]string `json:"route_providers,omitzero"`
 }
 
-// FixedCost returns the bill for work whose cost is known in money. It needs no price.
+// FixedCost returns a bill for an amount that you already know. The model needs no
+// price.
 func FixedCost(cost Money) *Bill { return &Bill{Parts: []Part{{Cost: &cost}}} }
 
-// Part is the work of one model in one request.
+// Part is the work that one model did in one request. Most parts need only Usage or
+// Counts. The fields before them choose the entry of [Prices] and its rates.
 type Part struct {
-	// Provider is who bills it, by its name in LiteLLM's file, and may end in a
-	// region: "azure", "bedrock/eu-west-2". If it is empty, the name alone finds the price.
+	// Provider is who bills the work, named as in LiteLLM's file and optionally followed
+	// by a region: "azure" or "bedrock/eu-west-2". Of the entries in that file, only
+	// this provider's are then used. If it is empty, the model's name alone finds the
+	// price.
 	Provider string `json:"provider,omitzero"`
-	// Model is the one that was asked for; empty means the call's.
+	// Model is the model that the request asked for. Empty means the call's model.
 	Model string `json:"model,omitzero"`
-	// Deployment says that Model is a name of the account's own, so that a likeness
-	// to a model's name proves nothing.
+	// Deployment says that Model is a name which the account's owner chose, as on Azure.
+	// ServedModel then sets the price, even if the two names look alike.
 	Deployment bool `json:"deployment,omitzero"`
-	// AnyProvider says that you chose Model for its price. If Provider has no entry for it,
-	// the one that the name alone finds stands in, and the charge is an estimate.
+	// AnyProvider allows another provider's entry for Model if Provider has none. The
+	// charge is then marked as estimated.
 	AnyProvider bool `json:"any_provider,omitzero"`
-	// ServedModel is the model that the reply names.
+	// ServedModel is the model that the reply names. If it is a different model and has
+	// a price, that price is charged, unless Model has a price of your own.
 	ServedModel string `json:"served_model,omitzero"`
-	// Variant is an image's quality and size, as the file puts them before a model's
-	// name: "hd/1024-x-1792".
+	// Variant is the quality or size of an image or video, as LiteLLM's file joins it to
+	// the model's name: "hd/1024-x-1792" or "high-res".
 	Variant string `json:"variant,omitzero"`
 	// ServiceTier and Region select rates. Empty means the standard ones.
 	ServiceTier ServiceTier `json:"service_tier,omitzero"`
@@ -45,17 +54,18 @@ type Part struct {
 	Usage Usage `json:"usage,omitzero"`
 	// Estimated says that the provider did not report Usage.
 	Estimated bool `json:"estimated,omitzero"`
-	// Counts holds the other units.
+	// Counts holds what Usage cannot: kinds of token, images, searches and other units.
 	Counts []Count `json:"counts,omitzero"`
 
-	// Cost, if set, is the charge for this part, whatever its price.
+	// Cost, if set, is charged for this part, and no price is looked up.
 	Cost *Money `json:"cost,omitzero"`
-	// ReportedCost is what the provider says that it charged. It is the charge unless the
-	// model has a price of your own.
+	// ReportedCost is what the provider says that it charged. If set, it is charged,
+	// unless the model has a price of your own.
 	ReportedCost *Money `json:"reported_cost,omitzero"`
 }
 
-// Count is an amount of a unit other than the four of [Usage].
+// Count is an amount of one [Unit]. The four token counts of [Usage] belong there, and
+// not in a Count.
 type Count struct {
 	Unit Unit  `json:"unit"`
 	N    int64 `json:"n"`
@@ -63,20 +73,22 @@ type Count struct {
 	Estimated bool `json:"estimated,omitzero"`
 }
 
-// Item is one line of a record's cost: Count times Rate, over Per.
+// Item is one line of a record's cost. The line costs Count × Rate / Per.
 type Item struct {
 	Unit  Unit  `json:"unit"`
 	Count int64 `json:"count"`
 	Rate  Money `json:"rate"`
 	Per   int64 `json:"per"`
-	// PricedAs names the entry that the rate is from, if it is not the record's.
+	// PricedAs names the entry of Prices that Rate is from, if that is not the record's
+	// entry.
 	PricedAs string `json:"priced_as,omitempty"`
-	// Estimated says that the unit had no rate of its own on the request's terms.
+	// Estimated says that Rate is a guess, because the price has no rate for this unit
+	// in the request's service tier or at its length.
 	Estimated bool `json:"estimated,omitempty"`
 }
 
-// Usage returns the sum of the parts' tokens, without those that are only a guess at
-// work with another measure.
+// Usage returns the sum of the parts' tokens. It leaves out the estimated tokens of a
+// part that is also counted in images, seconds or a similar unit.
 func (b *Bill) Usage() Usage {
 	var sum Usage
 	for i := range b.Parts {

@@ -50,22 +50,24 @@ type Budget struct {
 	// Cap is the most that may be spent and held. A cap of 0 blocks every call.
 	Cap    Money  `json:"cap"`
 	Period Period `json:"period,omitzero"`
-	// Shared names a budget that tenants draw on together. It counts the calls
-	// that named it. Empty means the tenant's own, which counts all of its calls.
+	// Shared names a budget that several tenants can draw on. It counts only the calls
+	// that name it. Empty means the tenant's own budget, which counts all of the
+	// tenant's calls.
 	Shared string `json:"shared,omitempty"`
 	// AlertAt lists shares of the cap, such as 0.5, each of which alerts once a
 	// period when settled spend is above it. Nil means 0.9; empty means none.
 	AlertAt []float64 `json:"alert_at,omitzero"`
 	// AlertOnly makes the budget alert and never refuse.
 	AlertOnly bool `json:"alert_only,omitzero"`
-	// Private makes the Shared name the tenant's alone, so that another tenant's
-	// budget of the same name is another budget.
+	// Private keeps a Shared name to one tenant, so that two tenants' budgets of the
+	// same name are separate.
 	Private bool `json:"private,omitzero"`
-	// StartDay is the day on which a Month begins, or the last day of a month that
-	// is shorter. 0 means 1.
+	// StartDay is the day of the month on which a Month begins. In a month that is too
+	// short, it begins on the last day. 0 means 1.
 	StartDay int `json:"start_day,omitzero"`
-	// ForgetAfter lets a Lifetime budget be forgotten, and so start again at 0, once
-	// no call has named it for this long. 0 means never. Of several, the longest holds.
+	// ForgetAfter lets the Ledger forget a Lifetime budget once no call has named it for
+	// this long. The budget then starts again at 0. A ForgetAfter of 0 means never. If
+	// calls give different values, the longest applies.
 	ForgetAfter time.Duration `json:"forget_after_ns,omitzero"`
 }
 
@@ -190,7 +192,7 @@ func capped(budgets []Budget) bool {
 
 // Alert says that settled spend is above one of a budget's thresholds.
 type Alert struct {
-	// Tenant is the one whose call found it so, also for a shared budget.
+	// Tenant is the tenant whose call raised the alert, even if the budget is shared.
 	Tenant string
 	Budget Budget
 	// Threshold is the share of the cap that was passed, such as 0.9.
@@ -199,7 +201,7 @@ type Alert struct {
 	Resets    time.Time // zero for a Lifetime
 }
 
-// Balance is how a budget stands in its current period.
+// Balance is what a budget has spent and holds in its current period.
 type Balance struct {
 	Budget Budget `json:"budget"`
 	Spent  Money  `json:"spent"`

@@ -31,7 +31,7 @@ type Config struct {
 	// call to one is refused, and an uncapped tenant's costs 0 and is marked Unpriced.
 	FallbackPrice *Price
 	// Retention is how long totals stay in memory, in whole days; 0 means 62. The
-	// current week and month are always kept. A Store has its own rule.
+	// current week and month are always kept. It does not apply to a Store.
 	Retention time.Duration
 
 	// Store keeps budgets and records. If nil, budgets and totals live in this
@@ -42,16 +42,17 @@ type Config struct {
 	// FailOpen admits calls, unchecked against spend, while the Store fails.
 	// Otherwise they are refused with ErrStore.
 	FailOpen bool
-	// MaxBacklog bounds the charges that wait for the Store, and apart from them
-	// the cancellations; 0 means 100,000.
+	// MaxBacklog is the most charges that may wait for a failing Store; 0 means 100,000.
+	// As many cancellations may wait beside them.
 	MaxBacklog int
 
-	// OnAlert is told of each threshold once a period.
+	// OnAlert is called when spend passes a threshold in Budget.AlertAt, once a period
+	// for each.
 	OnAlert func(context.Context, Alert)
 	// OnRecord is given each record. A provisional one may be followed by another
 	// with the same ID, which replaces it.
 	OnRecord func(context.Context, Record)
-	// OnStoreError is told of each failure of the Store and each write that is lost.
+	// OnStoreError is called for each failure of the Store and each write that is lost.
 	OnStoreError func(context.Context, error)
 }
 

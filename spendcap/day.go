@@ -2,8 +2,8 @@ package spendcap
 
 import "strings"
 
-// Other stands in totals for the models, tags or tenants beyond a stated limit.
-// Their cost still counts in full.
+// Other is the name under which totals group the models, tags or tenants that are too
+// many to list one by one. Their cost still counts in full.
 const Other = "(other)"
 
 // Limits on what is totalled in memory for one tenant and date.

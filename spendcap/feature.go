@@ -6,25 +6,30 @@ import (
 	"slices"
 )
 
-// Feature is something that a Store may lack. What needs one then fails with an
-// error that names it and matches errors.ErrUnsupported, even with Config.FailOpen.
+// Feature is an optional part of the [Store] contract. An operation that needs a feature
+// which the Store lacks fails, even with Config.FailOpen. Its error names the feature
+// and matches errors.ErrUnsupported.
 type Feature string
 
 // The features. Package storetest checks those that a store claims.
 const (
-	// FeatureLifetime keeps lifetime accounts, a third namespace, whose amounts have no
-	// date. A call counts in each of its Record.Lifetimes, and Span.Lifetime reads one.
-	// An account is kept while it has a hold and for ForgetAfter beyond any step that
-	// names it, even a refused Reserve; for ever if that is 0.
+	// FeatureLifetime means that the store keeps [Lifetime] budgets. Their accounts are
+	// separate from those of tenants and of other shared budgets, and their amounts have
+	// no date. A call counts in each of its Record.Lifetimes, and a Span with Lifetime
+	// set reads one. The store keeps such an account while it has a hold, and for
+	// ForgetAfter after the last step that named it, even a refused Reserve. If
+	// ForgetAfter is 0, it keeps the account for ever.
 	FeatureLifetime Feature = "lifetime budgets"
-	// FeatureOnce heeds Entry.Once and sets Reply.Earlier.
+	// FeatureOnce means that the store remembers the ID of an Entry that has Once set,
+	// and answers a repeat with Reply.Earlier. Adjustment.ID needs it.
 	FeatureOnce Feature = "adjustments with an ID"
-	// FeatureFilters keeps Record.User, Record.Lifetimes and Record.ProviderCost in the
-	// usage table, and heeds Query.User, Query.Shared and Query.ID.
+	// FeatureFilters means that the store keeps Record.User, Record.Lifetimes and
+	// Record.ProviderCost, and filters by Query.User, Query.Shared and Query.ID.
 	FeatureFilters Feature = "totals by user or budget"
 )
 
-// FeatureStore is a Store that says which features it has. A wrapper must pass Supports on.
+// FeatureStore is a Store that says which features it has. A Store that wraps another
+// must forward Supports, or it loses them all.
 type FeatureStore interface {
 	Store
 	Supports(Feature) bool

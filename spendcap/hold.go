@@ -6,20 +6,21 @@ import (
 	"fmt"
 )
 
-// Hold is money reserved for one call. The first Settle or Cancel wins, through
-// any copy of the Hold, and later ones do nothing. The zero Hold does nothing.
+// Hold is money reserved for one call. The first Settle or Cancel wins, through any copy
+// of the Hold, and later ones do nothing. The zero Hold does nothing.
 //
-// With a Store, its methods go on after ctx ends, up to the store timeout. An
-// error matching ErrStore means that the write waits in the backlog for
-// [Ledger.Flush], unless it matches ErrBacklogFull or ErrOverflow too.
+// With a Store, its methods finish their write even if ctx ends, within
+// Config.StoreTimeout. If they return an error that matches [ErrStore], the write waits
+// in the backlog for [Ledger.Flush]. The write is lost only if the error also matches
+// [ErrBacklogFull] or [ErrOverflow].
 type Hold struct {
 	call       *call
 	generation uint64
 }
 
-// Settle replaces the hold with the real cost, at the price and on the date of
-// admission, and returns that cost. A Usage that is negative or too large is
-// charged the estimate and gives an error.
+// Settle replaces the hold with the real cost, and returns that cost. It uses the prices
+// and the date of the moment when the call was admitted. If the result is invalid, such
+// as a negative Usage, it charges the estimate and returns an error.
 func (h Hold) Settle(ctx context.Context, r Result) (Money, error) {
 	c := h.lock()
 	if c == nil {

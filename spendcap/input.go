@@ -24,30 +24,35 @@ const maxPrivate = 1000
 type Call struct {
 	// Tenant is required.
 	Tenant, Model, Route string
-	// User is who made the call, for its record and the totals.
+	// User is who made the call, inside the tenant. It goes to the record and the
+	// totals.
 	User string
-	// Batch is the call's priority, for its record. It does not change the price.
+	// Batch says that the call has batch priority. It goes to the record, and does not
+	// change the price.
 	Batch bool
 	// Tags go to the record and the totals. They are copied.
 	Tags map[string]string
 	// Budgets must all admit the call. With none it is uncapped, and still counted.
 	Budgets []Budget
-	// Estimate is what is held, priced exactly as written.
+	// Estimate is the usage that the call expects. Its cost is held, with no margin
+	// added.
 	Estimate Usage
-	// Bill, if it has parts, is held in place of Estimate.
+	// Bill, if it has parts, is priced and held in place of Estimate.
 	Bill *Bill
-	// Targets, if there are any, replace Model and Route. The dearest is held, and
-	// Hold.Choose later says which one the call runs on.
+	// Targets is for a call whose model or route is chosen later, and replaces Model and
+	// Route. The cost at the most expensive target is held. Call [Hold.Choose] once the
+	// target is known.
 	Targets []Target
 	// Lease is how long the hold may stay open before it is charged provisionally
 	// at its estimate. 0 means no end in memory, and a day in a Store.
 	Lease time.Duration
-	// Force holds even past a cap, without a price or without the Store.
+	// Force admits the call even if it passes a cap, its model has no price or the Store
+	// fails.
 	Force bool
-	// Markup is the multiple of the provider's cost that is charged, to the nearest
-	// millionth, such as 1.2. 0 means 1.
+	// Markup multiplies the provider's cost to give what the tenant is charged: 1.2 adds
+	// 20%. It is rounded to six decimal places. 0 means 1.
 	Markup float64
-	// Free charges nothing, and still records the provider's cost.
+	// Free charges the tenant nothing. The record still has the provider's cost.
 	Free bool
 }
 

@@ -123,9 +123,10 @@ func (l *Ledger) publishOrCancel(ctx context.Context, n *news, hold Hold) {
 	hold = Hold{}
 }
 
-// Check takes nothing and ignores other calls' holds: it refuses only a call
-// that settled spend, its own size or a missing price rules out. It suits a job
-// that is about to be queued. A refusal puts off Budget.ForgetAfter, as Admit's does.
+// Check reports whether a call could be admitted once other calls have ended, and holds
+// nothing. It refuses only a call that settled spend, its own size or a missing price
+// rules out. Use it before you queue a job. Like Admit, a refusal counts as a use of the
+// budget for Budget.ForgetAfter.
 func (l *Ledger) Check(ctx context.Context, in Call) error {
 	err := l.check(ctx, in)
 	if errors.Is(err, ErrBudgetExceeded) && slices.ContainsFunc(in.Budgets, func(b Budget) bool { return b.ForgetAfter > 0 }) {

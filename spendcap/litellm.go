@@ -23,13 +23,15 @@ const maxNamedEntries = 10
 // could not read, and returned the rest.
 var ErrBadEntries = errors.New("bad entries were left out")
 
-// LoadLiteLLM reads LiteLLM's model_prices_and_context_window.json. Each of
-// overrides replaces the entry of that name whole, or adds one.
+// LoadLiteLLM reads LiteLLM's model_prices_and_context_window.json. Each entry of
+// overrides replaces the file's entry of that name, or adds one.
 //
-// An entry with no price that can be applied is left out, so that its model is not
-// taken for free. So is one with a token price that is negative or no number: the
-// error then names it and matches [ErrBadEntries], and the other prices are
-// returned with it, ready for use. After any other error there are none.
+// An entry with no usable price is left out, so that its model is not taken to be free.
+// [CheckLiteLLM] lists what is left out.
+//
+// An entry with a token price that is negative or not a number is left out too. The
+// error then names it and matches [ErrBadEntries], and the other prices are returned,
+// ready for use. After any other error, no prices are returned.
 func LoadLiteLLM(r io.Reader, overrides Prices) (Prices, error) {
 	if err := overrides.validate(); err != nil {
 		return nil, err

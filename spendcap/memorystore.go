@@ -14,10 +14,10 @@ import (
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
-// MemoryStore is a Store in memory. Unlike a Ledger with no Store it keeps every
-// record, for 62 days from the latest date that it has seen, and Ledgers can
-// share it. Its totals fold into [Other] as that Ledger's do. It suits tests and
-// small programs.
+// MemoryStore is a Store in memory, for tests and small programs. Several Ledgers can
+// share it. Unlike a Ledger with no Store, it keeps every record, for 62 days before the
+// latest date that it has seen. Like such a Ledger, it groups totals under [Other] when
+// there are too many.
 type MemoryStore struct {
 	mu      sync.Mutex
 	reader  *timeline.Reader

@@ -49,10 +49,12 @@ type Price struct {
 	FreeCacheRead  bool  `json:"free_cache_read,omitzero"`
 	FreeCacheWrite bool  `json:"free_cache_write,omitzero"`
 	Tiers          Tiers `json:"tiers,omitzero"`
-	// Extra holds all other rates: of service tiers, kinds of token, images, searches and so on.
+	// Extra holds all other rates, such as those of service tiers, audio tokens, images
+	// and searches.
 	Extra ExtraRates `json:"extra,omitzero"`
-	// Source is set by [LoadLiteLLM], to the entry's provider and a checksum. An entry
-	// without it, or one that has since been changed or renamed, is a price of your own.
+	// Source is set by [LoadLiteLLM], and holds the entry's provider and a checksum.
+	// Leave it empty in your own prices. An entry that you change or rename no longer
+	// fits its checksum, and so counts as your own.
 	Source string `json:"source,omitzero"`
 }
 
@@ -119,8 +121,8 @@ func (t *Tiers) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Rates is the price, per million tokens, that one call paid: the tier is
-// chosen, and 0 means free.
+// Rates holds the prices, per million tokens, that one call paid. Any long-context tier
+// has been applied, and 0 means free.
 type Rates struct {
 	Input      Money `json:"input"`
 	CacheRead  Money `json:"cache_read"`

@@ -25,12 +25,14 @@ type Query struct {
 
 	// User, if set, keeps only that user's records, and ID only the record with that ID.
 	User, ID string
-	// Shared, if set, keeps only the records that count in a budget of that name: a
-	// shared one, or a private one of Tenant.
+	// Shared, if set, keeps only the records that count in the budget of that name,
+	// whether it is shared or private to Tenant.
 	Shared string
 }
 
-// SharedNames returns the names that Shared stands for in Record.Shared and Record.Lifetimes.
+// SharedNames is for implementations of [Store]. A record passes the Shared filter if
+// one of the returned names is in its Shared or its Lifetimes. It returns nil if Shared
+// is empty.
 func (q Query) SharedNames() []string {
 	switch {
 	case q.Shared == "":
@@ -43,7 +45,8 @@ func (q Query) SharedNames() []string {
 
 func (q *Query) usesFilters() bool { return q.User != "" || q.Shared != "" || q.ID != "" }
 
-// Grouping says which fields get a Total each. The zero value gives one sum.
+// Grouping lists the fields that [Ledger.Totals] groups by. The zero value gives a
+// single sum.
 type Grouping struct {
 	Tenant, Date, Model bool
 	// Tag groups by the value of Query.TagKey.

@@ -24,27 +24,31 @@ const (
 	ServiceTierFast     ServiceTier = "fast"
 )
 
-// Rate is one price of a model, besides those of its standard tokens.
+// ExtraRate is a price that the token fields of [Price] cannot express, such as that of
+// an image, of a web search or of tokens in another service tier.
 type ExtraRate struct {
 	Unit Unit `json:"unit"`
-	// Price is for a million tokens, pixels or characters, for a second, or for one
-	// of anything else. 0 is free.
+	// Price is for a million tokens, pixels or characters, for a second of sound or
+	// video, or for one of any other unit. 0 means free.
 	Price Money `json:"price"`
-	// ServiceTier and Region, if set, keep the rate to requests that were served so.
+	// ServiceTier and Region, if set, limit the rate to requests that were served in
+	// that tier or region.
 	ServiceTier ServiceTier `json:"service_tier,omitzero"`
 	Region      string      `json:"region,omitzero"`
-	// Above keeps it to prompts of more tokens than this, as in a [Tier].
+	// Above limits the rate to prompts of more tokens than this, as in a [Tier].
 	Above int64 `json:"above,omitzero"`
 }
 
-// ExtraRates is a set of rates in a form that can be compared with ==. Make one
-// with [Extra]. In JSON it is a list of [ExtraRate].
+// ExtraRates is a set of [ExtraRate]. Make one with [NewExtraRates]. It is a string only
+// so that a [Price] can be compared with ==, and the text in it may change. In JSON it
+// is a list.
 type ExtraRates string
 
 // maxRates bounds the work of pricing one request.
 const maxRates = 512
 
-// Extra returns the set of these rates. Of two for the same thing, the later stands.
+// NewExtraRates returns a set of the given rates. If two differ only in their Price, the
+// later one is kept.
 func NewExtraRates(rates ...ExtraRate) ExtraRates {
 	rates = slices.Clone(rates)
 	slices.Reverse(rates)

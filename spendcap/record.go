@@ -29,7 +29,7 @@ type Record struct {
 	Tenant string `json:"tenant"`
 	Model  string `json:"model"`
 	Route  string `json:"route"`
-	// Batch is the call's priority: batch or interactive.
+	// Batch says that the call had batch priority.
 	Batch bool  `json:"batch"`
 	Usage Usage `json:"usage"`
 	// Rates is the price that was applied.
@@ -47,28 +47,31 @@ type Record struct {
 	Wait        time.Duration `json:"wait_ns"`
 	Duration    time.Duration `json:"duration_ns"`
 	Outcome     Outcome       `json:"outcome"`
-	// Shared names the shared budgets that the cost counts in, each once, but for
-	// Lifetimes. A private name is written as private:4:acme/name, where 4 is the
-	// number of bytes in the tenant's name.
+	// Shared names the shared budgets that the cost counts in, except those in
+	// Lifetimes. A private budget is written as "private:4:acme/name", where acme is the
+	// tenant and 4 is the length of that name in bytes.
 	Shared []string          `json:"shared,omitempty"`
 	Tags   map[string]string `json:"tags,omitempty"`
 	// Note is the reason for an adjustment.
 	Note string `json:"note,omitempty"`
 
-	// RequestID is the provider's name for the request; of several, the last.
+	// RequestID is the provider's ID for the request, or for the last one if there were
+	// several.
 	RequestID string `json:"request_id,omitempty"`
 	// PricedAs names the entry of Prices that a [Bill] was priced by, if it is not Model.
 	PricedAs string `json:"priced_as,omitempty"`
 	// ServiceTier is empty for the standard one.
 	ServiceTier ServiceTier `json:"service_tier,omitempty"`
-	// Items add up to the provider's cost, rounded up once. There are none if Usage at Rates does.
+	// Items lists what the provider's cost is made of; their sum is rounded up once. It
+	// is empty if Usage at Rates gives that cost.
 	Items []Item `json:"items,omitempty"`
 
+	// User is who made the call, inside the tenant.
 	User string `json:"user,omitempty"`
 	// Lifetimes are the Lifetime budgets that the cost counts in, each once.
 	Lifetimes []LifetimeAccount `json:"lifetimes,omitempty"`
-	// ProviderCost is the cost before a markup, or that of a free call. With neither
-	// it is 0, and Cost is the provider's.
+	// ProviderCost is the provider's cost of a call that had a Markup or was Free. For
+	// any other call it is 0, and Cost is the provider's cost.
 	ProviderCost Money `json:"provider_cost,omitzero"`
 }
 
@@ -80,9 +83,9 @@ func (r *Record) providerCost() Money {
 	return cmp.Or(r.ProviderCost, r.Cost)
 }
 
-// LifetimeAccount is a Lifetime budget as a record names it.
+// LifetimeAccount identifies a Lifetime budget in a [Record].
 type LifetimeAccount struct {
-	// Name is written as those in Record.Shared are.
+	// Name is the budget's Shared name, in the form that Record.Shared describes.
 	Name        string        `json:"name"`
 	ForgetAfter time.Duration `json:"forget_after_ns,omitzero"`
 }

@@ -11,14 +11,14 @@ var (
 	ErrBudgetExceeded = errors.New("quota exceeded")
 	// ErrUnpriced matches a Refusal of a capped tenant's call to a model with no price.
 	ErrUnpriced = errors.New("model has no price")
-	// ErrStore matches every error that comes of a Store failing.
+	// ErrStore matches every error that is caused by a failure of the Store.
 	ErrStore = errors.New("budget store failed")
-	// ErrBacklogFull matches the error for a write that neither the Store nor the
-	// backlog could take, and that is lost.
+	// ErrBacklogFull matches the error for a write that is lost, because the Store
+	// failed and Config.MaxBacklog writes were already waiting for it.
 	ErrBacklogFull = errors.New("backlog is full")
 	// ErrOverflow matches the error for an amount that Money cannot hold.
 	ErrOverflow = errors.New("amount is too large")
-	// ErrNoRecords matches the error for a query where no usage table is kept.
+	// ErrNoRecords matches the error for a query that needs records, if none are kept.
 	ErrNoRecords = errors.New("records are not kept")
 )
 
@@ -30,7 +30,8 @@ var ErrQuotaExceeded = ErrBudgetExceeded
 // soon is the retry time when the obstacle may go at any moment.
 const soon = time.Second
 
-// Refusal is the Ledger's "no". It matches ErrBudgetExceeded, ErrUnpriced or ErrStore.
+// Refusal is the error for a call that the Ledger does not admit. It matches
+// [ErrBudgetExceeded], [ErrUnpriced] or [ErrStore].
 type Refusal struct {
 	Tenant, Model string
 	// Budget, Spent and Held are set with ErrBudgetExceeded. Of several budgets
@@ -39,8 +40,9 @@ type Refusal struct {
 	Spent, Held Money
 	// Cost is what the call would have held.
 	Cost Money
-	// RetryAfter is short if only holds are in the way, and otherwise the time to
-	// the reset. It is 0 if waiting will not help.
+	// RetryAfter is how long to wait. It is short if the call would fit once other
+	// calls' holds have ended, and otherwise the time until the budget resets. It is 0
+	// if waiting will not help.
 	RetryAfter time.Duration
 
 	cause error

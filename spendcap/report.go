@@ -136,9 +136,10 @@ func (l *Ledger) Records(ctx context.Context, q Query) iter.Seq2[Record, error] 
 	return l.remote.records(ctx, q)
 }
 
-// CountRefusal adds one to the tenant's refusals today, for whatever reason the
-// call was refused; Admit and Check count none themselves. It never waits for a
-// Store: Flush writes the counts. A name that no call may have counts as Other.
+// CountRefusal adds one to today's Total.Refused for the tenant. Admit and Check do not
+// count their own refusals, so that the caller can count refusals of every kind in one
+// place. It never waits for a Store: Flush writes the counts. An invalid tenant name
+// counts as [Other].
 func (l *Ledger) CountRefusal(tenant string) {
 	if l.validate(&Call{Tenant: tenant}) != nil {
 		tenant = Other

@@ -8,22 +8,26 @@ import (
 	"time"
 )
 
-// Reservation is a hold that outlives its process, for work such as a provider's
-// batch. It needs a Store. Keep it somewhere durable before you reserve it: any Ledger
-// on that Store can then repeat a step, or end it.
+// Reservation is a hold that outlives its process, for work such as a provider's batch.
+// It needs a Store. Save it somewhere durable before you call [Ledger.Reserve]. Any
+// Ledger on the same Store can then reserve it again or settle it.
 //
-// A step that fails is not put in the backlog. It may have landed, so repeat it.
+// If Reserve or Settle fails with [ErrStore], nothing waits in the backlog, and the
+// Store may or may not have the write. Call the method again.
 type Reservation struct {
-	// ID is that of its record. Never reserve one that has ended: nothing would be held.
+	// ID identifies the reservation and becomes the ID of its record. Do not reuse the
+	// ID of one that has ended: Reserve would succeed and hold nothing.
 	ID string
 	// Time sets the date that it counts on.
 	Time time.Time
-	// Call must have the same Tenant, User and Budgets in every step.
+	// Call must have the same Tenant, User and Budgets each time that the Reservation is
+	// used.
 	Call Call
 }
 
-// Reserve holds the estimate as Admit does, once for each ID. Config.FailOpen does
-// not apply. Without a Store, the error matches errors.ErrUnsupported.
+// Reserve holds the estimate of a Reservation, as Admit does for a call. A repeat with
+// the same ID holds nothing more. Config.FailOpen does not apply. Without a Store, the
+// error matches errors.ErrUnsupported.
 func (l *Ledger) Reserve(ctx context.Context, r Reservation) error {
 	c, err := l.restore(&r, r.Call.Force)
 	if err != nil {
@@ -38,9 +42,10 @@ func (l *Ledger) Reserve(ctx context.Context, r Reservation) error {
 	return cmp.Or[error](c.refusal(reply.Standings), &Refusal{Tenant: c.tenant, Model: c.model, Cost: c.held, RetryAfter: soon})
 }
 
-// Settle ends a Reservation with its real cost, at the prices now in force. A nil result
-// cancels it, and one that makes no sense is charged the estimate. The Store counts only
-// the first ending, but OnRecord is told of each.
+// Settle ends a Reservation and charges its real cost, at the current prices. A nil
+// result cancels it, and an invalid result is charged the estimate. Only the first
+// Settle of a Reservation counts in the Store, but OnRecord is called for every one that
+// charges.
 func (l *Ledger) Settle(ctx context.Context, r Reservation, result *Result) error {
 	c, err := l.restore(&r, true)
 	if err != nil {

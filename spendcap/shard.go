@@ -95,9 +95,9 @@ func (l *Ledger) lapse(n *news) {
 	l.nextLapse.Store(int64(next))
 }
 
-// Sweep forgets the tenants and days that are past retention, and the Lifetime
-// budgets that may be forgotten. They are also
-// forgotten as new ones arrive.
+// Sweep frees the memory of tenants and days older than Config.Retention, and of
+// Lifetime budgets whose ForgetAfter has passed. Calling it is optional, since the
+// Ledger also forgets them as new ones arrive.
 func (l *Ledger) Sweep() {
 	oldest := l.oldestKept(l.catchUp(context.Background()))
 	for i := range l.shards {

@@ -38,11 +38,11 @@ import (
 //
 // # Alerts
 //
-// Reserve (even when refused), Settle and Cancel (even when they change nothing)
-// all end by looking at each Limit.AlertAbove amount that the span's spend is
-// above. The first Entry.Claimant to find an account, From, To and amount so
-// claims it for good. Reply.Crossings lists those that belong to this claimant,
-// including ones that it claimed earlier, so a lost reply loses no alert.
+// Every Reserve, Settle and Cancel ends by checking the alerts, even if it was refused
+// or changed nothing. It finds each amount in Limit.AlertAbove that the span's spend is
+// above. The first Entry.Claimant to find an amount, for that account and span, owns the
+// alert for good. Reply.Crossings lists the alerts that this claimant owns, including
+// those from its earlier steps, so a lost reply loses no alert.
 //
 // # Rules
 //
@@ -70,18 +70,21 @@ type Store interface {
 	Records(context.Context, Query) iter.Seq2[Record, error]
 }
 
-// Entry is one step of one call. ID, Time, Date, Tenant and Shared are the same
-// in all of a call's records.
+// Entry is the argument of a Store's Reserve, Settle and Cancel. All entries of one call
+// have the same ID, Time, Date, Tenant and Shared in their Record.
 type Entry struct {
-	// Record is, for Reserve and Cancel, the provisional record at the estimate.
+	// Record is the call's record. For Reserve and Cancel, it is the provisional record
+	// at the estimated cost.
 	Record Record
 	Limits []Limit
 	// Lease is how long a hold lasts, by the store's clock. It is above 0 in Reserve.
 	Lease time.Duration
-	// Claimant names who is told of the alerts that this step claims.
+	// Claimant identifies the caller, so that each alert is reported by only one. See
+	// "Alerts" under [Store].
 	Claimant string
-	// Once marks a Settle whose ID the application may send again, with another time or
-	// amount. The ID is remembered for at least 60 days. It needs FeatureOnce.
+	// Once marks a Settle that the application may repeat much later, with another time
+	// or amount. The store must remember its ID for at least 60 days. It needs
+	// [FeatureOnce].
 	Once bool
 }
 
@@ -114,29 +117,30 @@ func fits(limit Money, s Standing, cost Money) bool {
 	return ok && limit > 0 && s.Spent < limit && used <= limit-cost
 }
 
-// Standing is the sum of a Span.
+// Standing is the total spent and held in a [Span].
 type Standing struct{ Spent, Held Money }
 
 // Reply is a store's answer to an Entry.
 type Reply struct {
 	// Refused is set by a Reserve that held nothing because of a limit.
 	Refused bool
-	// Standings has one element for each of Entry.Limits, as the step left it.
+	// Standings has one element for each of Entry.Limits, as it stands after the step.
 	Standings []Standing
 	// Crossings is in the order of Entry.Limits and their AlertAbove.
 	Crossings []Crossing
-	// Earlier is, for an Entry marked Once, the cost at which its ID was final already.
-	// It is 0 if this step has made it so.
+	// Earlier is set only for an Entry with Once. If its ID was already settled, Earlier
+	// is the cost that was charged then. Otherwise it is 0.
 	Earlier Money
 }
 
-// Crossing is an alert that belongs to the Entry's claimant.
+// Crossing is an alert threshold that spend has passed, and that Entry.Claimant is to
+// report.
 type Crossing struct {
 	Limit int   // index in Entry.Limits
 	Above Money // one of its AlertAbove
 }
 
-// StandingQuery asks how some spans stand.
+// StandingQuery asks for the [Standing] of each of some spans.
 type StandingQuery struct {
 	Tenant string // owns the spans that are not shared
 	Spans  []Span

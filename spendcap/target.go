@@ -2,7 +2,7 @@ package spendcap
 
 import "cmp"
 
-// Target is one of several places where a call may run.
+// Target is a model and route that a call may run on.
 type Target struct {
 	// Model is the call's own if it is empty.
 	Model, Route string
@@ -30,8 +30,9 @@ func (c *call) reserveDearest(in *Call, force bool) error {
 	return reserveAt(dearest)
 }
 
-// Choose says where a call with several Targets is to run, given the Bill that it was
-// admitted with. Its record and its charge are then that target's. The model must be named.
+// Choose says which of Call.Targets the call runs on. The call is then priced and
+// recorded under that model and route, and the amount held does not change. t.Model must
+// not be empty.
 func (h Hold) Choose(t Target) {
 	c := h.lock()
 	if c == nil {

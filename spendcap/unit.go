@@ -1,11 +1,11 @@
 package spendcap
 
-// Unit is something that providers count and bill. Any other name of lower-case
-// letters, digits, "_" and "-" is a fee of your own, priced by the piece.
+// Unit is something that providers count and bill. For a fee of your own, use any other
+// name of lower-case letters, digits, "_" and "-"; its rate is the price of one.
 type Unit string
 
 // Tokens are priced per million. The first four are the counts of [Usage]. The
-// others are parts of one of those, and pay its price unless they have their own.
+// others are included in one of those four, and pay its price unless they have their own.
 const (
 	InputTokens      Unit = "input_tokens"
 	CacheReadTokens  Unit = "cache_read_tokens"
@@ -22,8 +22,8 @@ const (
 	ReasoningTokens      Unit = "reasoning_tokens"
 )
 
-// These measure a request's work in place of tokens. A request pays for its tokens
-// or for one of these, never for two.
+// These units measure a request's work in place of tokens. A request pays either for its
+// tokens or for one of these.
 const (
 	Images         Unit = "images"
 	Pixels         Unit = "pixels"       // priced per million
@@ -34,7 +34,7 @@ const (
 	Queries        Unit = "queries" // of a reranker
 )
 
-// Fees come on top, and are priced by the piece.
+// These units are fees, which are added to the rest. Their rate is the price of one.
 const (
 	Requests          Unit = "requests" // every request pays it once, without a Count
 	WebSearches       Unit = "web_searches"
@@ -48,7 +48,8 @@ const (
 	OtherFees         Unit = "other_fees"      // such as guardrails and the storage of a cache
 )
 
-// StatedCost is the unit of an [Item] whose Rate is a cost that was given in money.
+// StatedCost is the unit of an [Item] that comes from Part.Cost or Part.ReportedCost.
+// The amount is in its Rate.
 const StatedCost Unit = "stated_cost"
 
 type unitKind uint8

@@ -19,9 +19,9 @@ import (
 // shardCount is part of the key format.
 const shardCount = 256
 
-// ErrLost is matched by the error of the first step in which a replica finds
-// that Redis has lost spend, if there is no [Config.Table] to restore it from.
-// Later steps go on from what is left.
+// ErrLost reports that Redis has lost recorded spend, and that there is no Config.Table
+// to restore it from. Each replica returns it once, from the operation that notices the
+// loss. Later operations use the spend that is left.
 var ErrLost = errors.New("redisstore: Redis has lost recorded spend, so budgets may admit more than their caps")
 
 // Config configures a [Store]. Replicas that share limits must agree on all of it.
@@ -32,13 +32,14 @@ type Config struct {
 	// Prefix begins every key, so that fleets can share a server. Empty means
 	// "llmsched". It must not hold braces or NUL.
 	Prefix string
-	// Table keeps the usage table, and restores the spend that Redis loses. It is
-	// normally PostgreSQL, through package sqlstore. Nil keeps no records.
+	// Table stores the record of each call, and is used to restore the spend that Redis
+	// loses. It is normally PostgreSQL, through package sqlstore. If it is nil, no
+	// records are kept.
 	Table spendcap.Store
-	// BudgetGroup spreads budgets over a Cluster. A call takes from all of its
-	// budgets or none, so they must be on one node: tenants that share a budget
-	// must be in the same group, or each group gets the whole cap. Nil keeps all
-	// budgets together, which is always right. Ceilings are spread regardless.
+	// BudgetGroup spreads budgets over the nodes of a Cluster, by naming a group for
+	// each tenant. Tenants that share a budget must be in the same group, or each group
+	// gets the whole cap. If it is nil, all budgets are on one node, which is always
+	// correct. Rate limits are spread either way.
 	BudgetGroup func(tenant string) string
 }
 

@@ -8,8 +8,8 @@
 //
 // # Guarantees
 //
-// A step that returned no error has been committed, and survives a crash as far
-// as the disk honours fsync. A step that failed may have been committed too;
+// A write that returned no error has been committed, and survives a crash as far
+// as the disk honours fsync. A write that failed may have been committed too;
 // repeating it counts once. Calls that race for a budget never pass it, however
 // many processes they come from. A hold whose process died is charged at its
 // estimate when its lease ends, by the next process that uses the database.

@@ -13,9 +13,10 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Providers says who bills the requests to hosts that the transport does not know,
-// such as a proxy in front of one provider. It maps a host, without its port, to the
-// provider's name in LiteLLM's file. "" makes a known host an unknown one.
+// Providers says who bills the requests to hosts that the transport does not know, such
+// as a proxy in front of one provider. It maps a host, without its port, to the
+// provider's name in LiteLLM's file. An empty name makes the transport treat a known
+// host as unknown.
 func Providers(byHost map[string]string) Option {
 	return func(o *options) {
 		for host, provider := range byHost {
@@ -36,25 +37,28 @@ func (o *options) providerOf(host string) string {
 	return wire.ProviderAt(host)
 }
 
-// A Meter teaches the transport what the requests to another endpoint cost. Its
-// functions must be safe for concurrent use, and must not keep or change a body.
+// A Meter tells the transport what requests cost at an endpoint that it does not know.
+// Add one with [MeterEndpoint]. Its functions must be safe for concurrent use, and must
+// not keep or change a body.
 type Meter struct {
-	// Match picks the requests, by their method, URL and headers.
+	// Match reports whether the Meter applies to a request, by its method, URL and
+	// headers.
 	Match func(*http.Request) bool
-	// Reserve returns the most that a request may use: a model with tokens or other
-	// counts, or a Cost. An error fails the request unsent. If Reserve is nil, the
-	// body is read like that of a chat request.
+	// Reserve returns the most that a request may use: a model with its tokens or other
+	// counts, or a Cost. If it returns an error, the request fails and is not sent. If
+	// Reserve is nil, the body is read like that of a chat request.
 	Reserve func(req *http.Request, body []byte) (spendcap.Part, error)
-	// Charge returns what a successful reply used. It is given the whole body, of up
-	// to 1 MiB. After an error, or without the body, the reservation is charged as
-	// an estimate. If Charge is nil, the reply is read like that of a chat request.
+	// Charge returns what a successful reply used, given its whole body. If it returns
+	// an error, or the body is cut short or larger than 1 MiB, what was reserved is
+	// charged as an estimate. If Charge is nil, the reply is read like that of a chat
+	// request.
 	Charge func(header http.Header, body []byte) (spendcap.Part, error)
 }
 
 const maxMeterBody = 1 << 20
 
-// MeterEndpoint adds a Meter. The first that matches a request is used, in place of
-// whatever the transport knows of its endpoint.
+// MeterEndpoint adds a [Meter]. The first Meter that matches a request is used, even if
+// the transport knows the endpoint.
 func MeterEndpoint(m Meter) Option {
 	return func(o *options) {
 		if m.Match == nil {

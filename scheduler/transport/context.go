@@ -44,19 +44,23 @@ func with(ctx context.Context, change func(*settings)) context.Context {
 	return context.WithValue(ctx, settingsKey{}, &s)
 }
 
-// WithTenant says whose calls these are.
+// WithTenant sets the tenant of the calls that are made with the returned context.
 func WithTenant(ctx context.Context, tenant string) context.Context {
 	return with(ctx, func(s *settings) { s.tenant = tenant })
 }
 
-// WithUser says who makes the calls, inside the tenant, as scheduler.Call.User does.
+// WithUser sets the user, inside the tenant, who makes the calls, as scheduler.Call.User
+// does.
 func WithUser(ctx context.Context, user string) context.Context {
 	return with(ctx, func(s *settings) { s.user = user })
 }
 
-// WithBudgets adds budgets that the calls must fit, as scheduler.Call.Budgets does. Those
-// already on the context stay, unless they have the same name and period. Under a permit
-// that is already held it is too late for them, and the request fails: put them in its Call.
+// WithBudgets adds budgets that the calls must fit, as scheduler.Call.Budgets does.
+// Budgets that are already on the context stay, unless a new one has the same name and
+// period.
+//
+// A request fails if its context has both budgets and a permit, because the permit's
+// call has already been admitted. Put the budgets in that Call instead.
 func WithBudgets(ctx context.Context, budgets ...spendcap.Budget) context.Context {
 	return with(ctx, func(s *settings) {
 		kept := slices.DeleteFunc(slices.Clone(s.budgets), func(old spendcap.Budget) bool {
@@ -69,8 +73,9 @@ func WithBudgets(ctx context.Context, budgets ...spendcap.Budget) context.Contex
 var errBudgetsUnderPermit = fmt.Errorf("%w: transport.WithBudgets is used under a permit that is already held; set Call.Budgets instead",
 	scheduler.ErrInvalidCall)
 
-// WithWaitForLimit makes interactive calls wait for their tenant's or user's rate limit,
-// as scheduler.Call.WaitForLimit does. WithMaxWait says for how long.
+// WithWaitForLimit makes interactive calls wait for their tenant's or user's rate limit
+// instead of being refused, as scheduler.Call.WaitForLimit does. [WithMaxWait] bounds
+// the wait.
 func WithWaitForLimit(ctx context.Context) context.Context {
 	return with(ctx, func(s *settings) { s.waitForLimit = true })
 }
@@ -85,8 +90,8 @@ func WithRoute(ctx context.Context, route string) context.Context {
 	return with(ctx, func(s *settings) { s.route = route })
 }
 
-// WithAffinity keeps the calls on one member of a pool, as scheduler.Call.Affinity
-// does. Without it, a request's prompt_cache_key serves.
+// WithAffinity makes a tenant's calls with the same key prefer one member of a pool, as
+// scheduler.Call.Affinity does. Without it, the request's prompt_cache_key is used.
 func WithAffinity(ctx context.Context, key string) context.Context {
 	return with(ctx, func(s *settings) { s.affinity = key })
 }
@@ -115,8 +120,9 @@ func WithTags(ctx context.Context, tags map[string]string) context.Context {
 }
 
 // KeepError is for clients that discard a transport's errors, as langchaingo does. Make
-// one call under the returned context, and pass its error to restore. If the transport
-// failed that call, the result holds the transport's error too, such as a *scheduler.Refusal.
+// one call with the returned context, and pass that call's error to restore. If the
+// transport failed the call, the error that restore returns also wraps the transport's
+// error, such as a *scheduler.Refusal.
 func KeepError(ctx context.Context) (_ context.Context, restore func(error) error) {
 	last := new(lastError)
 	return with(ctx, func(s *settings) { s.lastError = last }), last.restore

@@ -11,9 +11,10 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// ErrCredentialsExpired matches the error of a request whose signature or token expired while it
-// waited for its turn. It counts against nobody. Make the call again, or give its
-// route an Endpoint whose Transport signs each request as it leaves.
+// ErrCredentialsExpired matches the error of a request whose signature or token expired
+// while it waited in the queue. It does not count as a failure of the tenant or of the
+// route. Make the call again, or give its route an [Endpoint] whose Transport signs each
+// request as it is sent.
 var ErrCredentialsExpired = errors.New("transport: the request's credentials expired while it waited")
 
 const (
@@ -50,13 +51,15 @@ func (x *exchange) wentStale(status int, said string) bool {
 	return shortLived && status == http.StatusUnauthorized || strings.Contains(said, "expired") && !strings.Contains(said, "key")
 }
 
-// OwnKeys is for calls made with tenants' own keys. Each host and key gets routes of its
-// own, one for each model, so its limits, credit and failures touch no other.
+// OwnKeys is for services whose tenants bring their own API keys. Each host and key gets
+// its own route for each model, so that one key's rate limits, billing errors and
+// failures affect no other key. The routes are named by a hash, never by the key.
 //
-// A request that carries a key then ignores WithRoute, Plan.Route, the Route option and
-// fallbacks that name a route. One with no key is routed as usual. Routes are named by
-// a hash, never by the key. Every key counts as a tenant's own, for Plan.OwnKeyFree too, so send
-// yours through an Endpoint or another transport.
+// A request that carries a key then ignores [WithRoute], Plan.Route, the [Route] option
+// and fallbacks that name a route. A request with no key is routed as usual.
+//
+// Every key on a request is taken to be the tenant's own, and Plan.OwnKeyFree makes such
+// calls free. Put your service's key in an [Endpoint], or use a second Transport for it.
 func OwnKeys() Option {
 	return func(o *options) { o.ownKeys = true }
 }

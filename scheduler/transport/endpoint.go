@@ -15,29 +15,30 @@ import (
 	"github.com/llmsched/llmsched/internal/wire"
 )
 
-// An Endpoint says where a route's calls go. It must speak the same API as the
-// requests that are sent to it.
+// An Endpoint says where a route's calls go. It must speak the same API as the requests
+// that are sent to it.
 //
-// When it has another scheme, host or port than the request, or a Header or
-// Transport of its own, the request's credentials stay behind: only headers and
-// query parameters that are known to hold none are passed on.
+// The request's credentials are not sent to an Endpoint that has another scheme, host or
+// port than the request, or a Header or Transport of its own. Such an Endpoint gets only
+// the headers and query parameters that are known to hold no credentials.
 type Endpoint struct {
-	// BaseURL replaces the request's scheme and host. If it has a path, that
-	// replaces all that stands before /chat/completions, /responses, /embeddings,
-	// /messages, /models/…, /model/… and the like, so it includes the API's version.
-	// Its query is added to the request's. Empty keeps the request's URL.
+	// BaseURL replaces the request's scheme and host. If it has a path, that path
+	// replaces everything before /chat/completions, /responses, /embeddings, /messages,
+	// /models/…, /model/… and the like, so it must include the API's version. Its query
+	// is added to the request's. Empty keeps the request's URL.
 	BaseURL string
-	// Model replaces the model or deployment that the request names. It also sets
-	// the price, unless the call came here by a model's name or by a fallback that
-	// names a model. On a pool's member, set scheduler.Member.Model too, so that the
-	// right sum is reserved.
+	// Model replaces the model or deployment that the request names. The call is priced
+	// as this model too, unless it reached the route through its own model's name or
+	// through a fallback that names a model. For a member of a pool, also set
+	// scheduler.Member.Model, so that the right amount is reserved.
 	Model string
 	// Header is set on each request, and normally holds the route's key. It needs
 	// a BaseURL, so that the key goes to that host and no other.
 	Header http.Header
-	// Transport, if set, sends the route's requests in place of the base transport.
-	// Use it for credentials that are computed, such as OAuth tokens or signatures.
-	// Set it whenever the base transport adds credentials, which it would add here too.
+	// Transport, if set, sends the route's requests in place of the base transport. Use
+	// it for credentials that are computed, such as OAuth tokens or signatures. Always
+	// set it if the base transport adds credentials, or they would be sent to this
+	// endpoint too.
 	Transport http.RoundTripper
 }
 
@@ -126,8 +127,8 @@ func (ds *destinations) set(route string, to Endpoint) error {
 	return nil
 }
 
-// SetRoute adds or replaces a route's Endpoint, as the Route option does, for every
-// attempt from now on. Give a new member its Endpoint before it joins a pool.
+// SetRoute adds or replaces a route's Endpoint, as the [Route] option does. It applies
+// to every later attempt. Give a new member its Endpoint before you add it to a pool.
 func (t *Transport) SetRoute(name string, to Endpoint) error {
 	if err := t.options.routes.set(name, to); err != nil {
 		return fmt.Errorf("transport: %w", err)
@@ -136,8 +137,8 @@ func (t *Transport) SetRoute(name string, to Endpoint) error {
 	return nil
 }
 
-// RemoveRoute forgets a route's Endpoint. Its calls then go where their requests say,
-// so take a member out of its pool first.
+// RemoveRoute removes a route's Endpoint. The route's calls then go to the URL in their
+// request, so remove a member from its pool first.
 func (t *Transport) RemoveRoute(name string) {
 	t.options.routes.change(func(byName map[string]*destination) { delete(byName, name) })
 	t.options.routes.findProviders(&t.options)

@@ -56,16 +56,16 @@ func StreamUsage() Option {
 	return func(o *options) { o.streamUsage = true }
 }
 
-// Tokenizer replaces the estimate of a request's text. count is given the
-// request's decoded strings, one to a line and without media, and must be safe
-// for concurrent use. If it returns a negative number the estimate stands.
+// Tokenizer replaces the built-in estimate of the tokens in a request's text. count is
+// given the request's decoded strings, one to a line and without media, and must be safe
+// for concurrent use. If it returns a negative number, the built-in estimate is used.
 func Tokenizer(count func(model, text string) int64) Option {
 	return func(o *options) { o.tokenizer = count }
 }
 
-// MediaTokens sets the estimate for each image, sound or file in a request. The
-// default reserves 4,800, about the most that the main models take for an image,
-// and charges 1,000 if the reply gives no count.
+// MediaTokens sets the tokens that are estimated for each image, sound or file in a
+// request. By default 4,800 are reserved, which is about the most that the main models
+// use for an image, and 1,000 are charged if the reply gives no count.
 func MediaTokens(tokens int64) Option {
 	return func(o *options) {
 		if o.mediaTokens, o.likelyMedia = tokens, tokens; tokens < 0 || tokens > wire.MaxTokens {
@@ -85,16 +85,17 @@ func MaxBodyBytes(size int64) Option {
 	}
 }
 
-// FreeEndpoints passes the requests that match straight through, like those that
-// are known to be free. They need no tenant, and are neither limited nor charged.
+// FreeEndpoints sends the requests that match straight to the base transport, as is done
+// for endpoints that are known to be free. They need no tenant, and are neither limited
+// nor charged.
 func FreeEndpoints(match func(*http.Request) bool) Option {
 	return func(o *options) { o.isFree = match }
 }
 
-// Deployments maps names of your own, such as Azure deployments, Databricks
-// endpoints or Bedrock profiles, to the models whose price they have. Names that
-// share a model each get a route of their own, named after them. Any call may use
-// these names, even if such a route is dedicated.
+// Deployments maps names of your own, such as Azure deployments, Databricks endpoints or
+// Bedrock profiles, to the models that they are priced as. If several names map to one
+// model, each gets a route of its own, with that name. Any call may use these names,
+// even if the route is dedicated.
 func Deployments(models map[string]string) Option {
 	return func(o *options) { maps.Copy(o.deployments, models) }
 }

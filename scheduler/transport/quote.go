@@ -10,9 +10,10 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Quote reads a request that is to reach the provider by another way, such as a batch,
-// and sends nothing. It returns the model, tokens and Bill to reserve, and a function that
-// gives the bill for the body of a successful reply. It closes the request's body.
+// Quote estimates a request without sending it, for a request that reaches the provider
+// in another way, such as in a batch. The Call has the model, the tokens and the Bill to
+// reserve. The function returns the bill for the body of a successful reply. Quote
+// closes the request's body.
 func (t *Transport) Quote(req *http.Request) (_ scheduler.Call, used func(reply []byte) *spendcap.Bill, _ error) {
 	x := &exchange{transport: t, req: req, unsent: req.Body}
 	defer x.releaseRequest()

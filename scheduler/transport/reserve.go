@@ -11,13 +11,14 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// An Allowance is what money is reserved for where a request sets no bound. It
-// does not count against quotas. The reply's own counts replace it.
+// An Allowance says how much usage to reserve money for when a request sets no limit of
+// its own. It does not count against rate limits or quotas. The counts in the reply
+// replace it.
 type Allowance struct {
-	// Tokens is the input that the provider may add: the results of tools that it
-	// runs, or a conversation that it keeps. 0 means 40,000.
+	// Tokens is the input that the provider may add to the request, such as the results
+	// of its own tools or a stored conversation. 0 means 40,000.
 	Tokens int64
-	// Searches is the web searches of a request that does not limit them. 0 means 5.
+	// Searches is the number of web searches. 0 means 5.
 	Searches int64
 	// Pages is the length of a document for OCR. 0 means 100.
 	Pages int64

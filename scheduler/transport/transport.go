@@ -8,8 +8,8 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// ErrUnmetered is the cause of the refusal of a capped tenant's call whose cost
-// cannot be read. The refusal matches scheduler.ErrUnpriced too.
+// ErrUnmetered matches the refusal of a call whose cost the transport cannot read, for a
+// tenant that has a cap. The refusal matches scheduler.ErrUnpriced too.
 var ErrUnmetered = errors.New("the request's cost cannot be metered")
 
 // Transport is an http.RoundTripper that schedules and meters model calls. Make
@@ -67,10 +67,12 @@ func (t *Transport) Client() *http.Client { return &http.Client{Transport: t} }
 
 // RoundTrip makes the call, with the scheduler's retries and fallbacks.
 //
-// If the provider refuses the last attempt, its reply is returned. If the
-// scheduler refuses the call, the error holds a *scheduler.Refusal. SDKs that
-// would retry an error are given a reply whose body fails with it instead, and
-// return it from there, so that errors.As finds it in either case.
+// If the provider refuses the last attempt, RoundTrip returns the provider's reply. If
+// the scheduler refuses the call, the error wraps a *scheduler.Refusal.
+//
+// Some SDKs retry every error from a transport. They get a 402 or 424 reply instead,
+// whose body fails with the error when it is read. The SDK returns that error, so
+// errors.As finds the refusal in either case.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := t.Err(); err != nil {
 		closeBody(req)
@@ -98,7 +100,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// CloseIdleConnections closes those of the transports underneath.
+// CloseIdleConnections closes the idle connections of the base transport and of each
+// Endpoint's.
 func (t *Transport) CloseIdleConnections() {
 	closeIdle := func(rt http.RoundTripper) {
 		if closer, ok := rt.(interface{ CloseIdleConnections() }); ok {
