@@ -48,7 +48,7 @@ func usageRow(r *spendcap.Record) []any {
 		int64(r.Cost), r.Estimated, r.Unpriced, r.Provisional,
 		int64(r.Wait), int64(r.Duration), string(r.Outcome),
 		shared, tags, r.Note,
-		r.RequestID, r.PricedAs, r.ServiceTier, items,
+		r.RequestID, r.PricedAs, string(r.ServiceTier), items,
 		r.User, lifetimes, int64(r.ProviderCost),
 	}
 }
