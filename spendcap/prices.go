@@ -63,19 +63,22 @@ func (l *priceList) find(provider, model string) *pricedModel {
 }
 
 // variant returns the entry for an image of one quality and size, or else of that size.
+// The file puts an image's variant before the model's name, and a video's after it.
 func (l *priceList) variant(provider, variant, model string) *tariff {
 	key := providerModel{provider, variant, model}
 	if found, ok := l.matches.Load(key); ok {
 		return found.(*pricedModel).tariff
 	}
-	var name string
-	var ok bool
-	for ; variant != "" && !ok; _, variant, _ = strings.Cut(variant, "/") {
-		if name = variant + "/" + model; provider == "" {
-			_, ok = l.prices[name]
-		} else {
-			name, ok = l.prices.providerEntry(provider, name)
+	lookUp := func(name string) (string, bool) {
+		if provider != "" {
+			return l.prices.providerEntry(provider, name)
 		}
+		_, ok := l.prices[name]
+		return name, ok
+	}
+	name, ok := lookUp(dateSuffix.ReplaceAllString(model, "") + "-" + variant)
+	for ; variant != "" && !ok; _, variant, _ = strings.Cut(variant, "/") {
+		name, ok = lookUp(variant + "/" + model)
 	}
 	return l.remember(key, name, ok).tariff
 }

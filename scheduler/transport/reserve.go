@@ -199,6 +199,7 @@ const (
 	leastBytesPerSecond  = 4000 // 32 kbit/s
 	likelyBytesPerSecond = 12_000
 	videoMilliseconds    = 8000
+	usualVideoPixels     = 1280 * 720
 	documentsPerQuery    = 100
 	tokensPerDocument    = 500 // a longer one is ranked in pieces
 	queryTokens          = 32
@@ -226,6 +227,9 @@ func (x *exchange) work(input int64, likely bool) spendcap.Part {
 		guess(&p, spendcap.ImageInputTokens, min(input, times(r.Media, x.transport.options.mediaTokens)))
 	case wire.Video:
 		guess(&p, spendcap.Milliseconds, times(r.Choices, cmp.Or(w.Milliseconds, videoMilliseconds)))
+		if w.Width*w.Height > usualVideoPixels {
+			p.Variant = "high-res"
+		}
 	case wire.Speech:
 		p.Counts = []spendcap.Count{{Unit: spendcap.Characters, N: w.Characters}}
 		p.Usage.Output = 1 + w.Characters*spokenTokensInSecond/charactersPerSecond
