@@ -130,9 +130,21 @@ func (b *book) withdraw(p *posting) {
 		b.leases.Clear(&p.lease)
 	case provisional:
 		b.open(p)
+		b.recallForgotten(p)
 		b.charge(p, new(p.estimated().negated()))
 	case unknown, ended:
 		b.open(p)
+	}
+}
+
+// recallForgotten puts p's provisional charge back into each lifetime account that has
+// been forgotten since, so that taking the charge out leaves 0 and not a credit.
+func (b *book) recallForgotten(p *posting) {
+	for i := 1 + len(p.sharedNames); i < len(p.accounts); i++ {
+		if d := b.day(p, i); !d.charged {
+			d.Spent = p.held
+			p.accounts[i].sharedPart().rows.add(b.cellOf(p), new(p.estimated()), b.oldest)
+		}
 	}
 }
 

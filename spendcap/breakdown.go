@@ -68,15 +68,20 @@ func (b *breakdown) summarize(q *Query, s *summary) {
 	}
 }
 
-// breakDown adds a charge to the totals of its user and of its named budgets.
-func (b *book) breakDown(p *posting, t *tally) {
-	d := b.day(p, 0)
+// cellOf returns p's row. Its model is Other if the tenant's own totals have it so.
+func (b *book) cellOf(p *posting) cell {
 	key := cell{p.date, p.tenant, p.model}
-	if d.model != p.model && d.more.tallies[rowKey{model: p.model}] == nil {
+	if d := b.day(p, 0); d.model != p.model && d.more != nil && d.more.tallies[rowKey{model: p.model}] == nil {
 		key.model = Other
 	}
+	return key
+}
+
+// breakDown adds a charge to the totals of its user and of its named budgets.
+func (b *book) breakDown(p *posting, t *tally) {
+	key := b.cellOf(p)
 	if p.user != "" {
-		if rows := d.user(p.user); rows != nil {
+		if rows := b.day(p, 0).user(p.user); rows != nil {
 			rows.add(key, t, b.oldest)
 		}
 	}

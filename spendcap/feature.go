@@ -18,7 +18,8 @@ const (
 	// no date. A call counts in each of its Record.Lifetimes, and a Span with Lifetime
 	// set reads one. The store keeps such an account while it has a hold, and for
 	// ForgetAfter after the last step that named it, even a refused Reserve. If
-	// ForgetAfter is 0, it keeps the account for ever.
+	// ForgetAfter is 0, it keeps the account for ever. A step that corrects a
+	// provisional charge takes nothing out of an account that has been forgotten since.
 	FeatureLifetime Feature = "lifetime budgets"
 	// FeatureOnce means that the store remembers the ID of an Entry that has Once set,
 	// and answers a repeat with Reply.Earlier. Adjustment.ID needs it.

@@ -62,6 +62,7 @@ func (b budgets) conclude(ctx context.Context, a action, e spendcap.Entry) (spen
 				return spendcap.Reply{}, tableError(err)
 			}
 			if !earlier.Provisional {
+				b.confirmRefund(ctx, book, s)
 				return b.repeated(ctx, book, e, earlier.Cost)
 			}
 		}
@@ -136,14 +137,8 @@ func (b budgets) run(ctx context.Context, book *book, s *step) (outcome, error) 
 
 func (b budgets) runOnce(ctx context.Context, book *book, s *step) (outcome, error) {
 	seen, acknowledged := book.begin()
-	keys := s.keys(book, acknowledged)
-	if _, cluster := b.client.(*redis.ClusterClient); cluster {
-		// The script also uses keys that it cannot declare, so it must not run while the slot
-		// is split between two nodes. Both turn away a script that names a key which they lack.
-		keys = append(keys, book.key+":absent")
-	}
 	reply, err := book.lane.send(&request{
-		ctx: ctx, script: budgetScript, keys: keys, paired: s.action == settle,
+		ctx: ctx, script: budgetScript, keys: b.pinned(book, s.keys(book, acknowledged)), paired: s.action == settle,
 		args: []any{b.time(), s.figures(seen, b.table != nil), s.entry.Claimant, s.record, s.readings, s.lives(), flag(s.entry.Once)},
 	})
 	if err != nil {
@@ -155,4 +150,14 @@ func (b budgets) runOnce(ctx context.Context, book *book, s *step) (outcome, err
 		return outcome{}, ErrLost
 	}
 	return o, err
+}
+
+// pinned keeps a script from running while a Cluster's slot is split between two nodes,
+// since it also uses keys that it cannot declare. Both nodes turn away a script that names
+// a key which they lack.
+func (b budgets) pinned(book *book, keys []string) []string {
+	if _, cluster := b.client.(*redis.ClusterClient); cluster {
+		return append(keys, book.key+":absent")
+	}
+	return keys
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/llmsched/llmsched/admission"
@@ -60,4 +61,36 @@ func TestReplicasShareAUsersLimit(t *testing.T) {
 	require.NoError(t, p.Done(nil))
 	_, err = replica().Acquire(t.Context(), call)
 	require.ErrorIs(t, err, scheduler.ErrTenantLimit)
+}
+
+func TestCallThatOutlivesItsRunLeavesNothingNegative(t *testing.T) {
+	run := []spendcap.Budget{{Cap: 30 * spendcap.Dollar, Period: spendcap.Lifetime, Shared: "run", ForgetAfter: time.Hour}}
+	for name, noticed := range map[string]bool{"its lease ends unnoticed": false, "it is charged provisionally first": true} {
+		t.Run(name, func(t *testing.T) {
+			client, now := connect(t, testserver.NewRedis(t).Addr()), new(skippingClock)
+			store := open(t, redisstore.Config{Client: client})
+			store.SetClock(now)
+			ledger := newLedger(t, store)
+			standing := func() [2]spendcap.Money {
+				balances, err := ledger.Balances(t.Context(), "acme", run)
+				require.NoError(t, err)
+				return [2]spendcap.Money{balances[0].Spent, balances[0].Held}
+			}
+			c := callCosting(4)
+			c.Lease, c.Budgets = time.Minute, run
+			h, err := ledger.Admit(t.Context(), c)
+			require.NoError(t, err)
+			if now.skip(2 * time.Hour); noticed {
+				require.Equal(t, [2]spendcap.Money{4 * spendcap.Dollar, 0}, standing())
+			}
+			keys := client.Keys(t.Context(), "*:lifetime:run").Val()
+			require.Len(t, keys, 1)
+			require.True(t, client.PExpire(t.Context(), keys[0], 0).Val())
+
+			assert.Zero(t, standing(), "a forgotten run starts again at 0")
+			_, err = h.Settle(t.Context(), spendcap.Result{Usage: callCosting(1).Estimate})
+			require.NoError(t, err)
+			assert.Equal(t, [2]spendcap.Money{spendcap.Dollar, 0}, standing())
+		})
+	}
 }

@@ -28,6 +28,7 @@ const (
 type state byte
 
 const (
+	unknown   state = 0
 	held      state = 1
 	final     state = 3
 	cancelled state = 4
@@ -192,12 +193,13 @@ type outcome struct {
 	spendcap.Reply
 	version
 
-	unread     bool // nothing was done, for want of readings of the usage table
-	overflowed bool
-	compare    bool // it is time to compare the accounts with the usage table
-	lapsed     bool // records of lapsed holds wait for the usage table
-	behind     bool // more leases have ended than one step sees to
-	before     state
+	unread      bool // nothing was done, for want of readings of the usage table
+	overflowed  bool
+	compare     bool // it is time to compare the accounts with the usage table
+	lapsed      bool // records of lapsed holds wait for the usage table
+	behind      bool // more leases have ended than one step sees to
+	before      state
+	earlierDate spendcap.Date // that Earlier counts on
 }
 
 func (s *step) parse(reply any) (outcome, error) {
@@ -230,8 +232,8 @@ func (s *step) parse(reply any) (outcome, error) {
 			at++
 		}
 	}
-	if s.entry.Once && len(text) >= at+8 {
-		o.Earlier = spendcap.Money(word(at))
+	if s.entry.Once && len(text) >= at+12 {
+		o.Earlier, o.earlierDate = spendcap.Money(word(at)), spendcap.Date(binary.BigEndian.Uint32([]byte(text[at+8:])))
 	}
 	return o, nil
 }

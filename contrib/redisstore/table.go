@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,8 +13,9 @@ import (
 // This file keeps Redis and the usage table in step.
 
 var (
-	lapsedScript = newScript("lapsed")
-	errNoTable   = fmt.Errorf("redisstore: %w: set Config.Table", spendcap.ErrNoRecords)
+	lapsedScript   = newScript("lapsed")
+	refundedScript = newScript("clock", "account", "refunded")
+	errNoTable     = fmt.Errorf("redisstore: %w: set Config.Table", spendcap.ErrNoRecords)
 )
 
 func tableError(err error) error { return fmt.Errorf("redisstore: usage table: %w", err) }
@@ -21,23 +23,30 @@ func tableError(err error) error { return fmt.Errorf("redisstore: usage table: %
 // record repeats in the table a step that Redis has taken.
 func (b budgets) record(ctx context.Context, book *book, s *step, o *outcome) error {
 	var err error
+	written := false
 	switch e := (spendcap.Entry{Record: s.entry.Record, Once: s.entry.Once}); {
 	case o.before == final && s.action != settle, o.before == cancelled && s.action != cancel:
 		// The call had ended in another way.
 	case o.Earlier != 0 && o.Earlier != e.Record.Cost:
 		// Its ID is another amount's.
 	case s.action != cancel:
+		// A repeat after a crash may come on a later day than Redis has counted it on.
+		e.Record.Date = cmp.Or(o.earlierDate, e.Record.Date)
 		// Of two that race with one ID, the table says which was first.
 		var reply spendcap.Reply
 		reply, err = b.table.Settle(ctx, e)
-		o.Earlier = reply.Earlier
+		o.Earlier, written = reply.Earlier, s.action == settle
 	case o.before != held: // The table hears nothing of holds.
 		_, err = b.table.Cancel(ctx, e)
+		written = true
 	}
 	if err != nil {
 		return tableError(err)
 	}
 	// The charge is safe. Upkeep that fails is left to a later step.
+	if mayRefund := s.entry.Record.Cost < 0 || o.before != unknown && o.before != held; written && mayRefund {
+		b.confirmRefund(ctx, book, s)
+	}
 	if o.compare || book.epoch() != o.epoch {
 		b.compare(ctx, book, s)
 	}
@@ -45,6 +54,12 @@ func (b budgets) record(ctx context.Context, book *book, s *step, o *outcome) er
 		_ = b.deliverLapsed(ctx, book, false)
 	}
 	return nil
+}
+
+// confirmRefund tells Redis that the table has a step which may have lowered spend. If
+// that fails, a later loss of Redis's writes is made up short by the refund's amount.
+func (b budgets) confirmRefund(ctx context.Context, book *book, s *step) {
+	_, _ = book.lane.run(ctx, refundedScript, b.pinned(book, s.keys(book, nil)), b.time())
 }
 
 // readTable gives the step the table's spend for each day that it concerns.

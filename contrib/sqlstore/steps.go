@@ -170,16 +170,29 @@ func (s *sheet) recount(r *spendcap.Record, before, after spendcap.Standing) err
 		return nil
 	}
 	days := s.daysOf(r)
+	replaced := func(d *day) (spendcap.Standing, bool) {
+		if s.isForgotten(r, d) {
+			return after, true // what the call counted went with the account
+		}
+		return replace(d.Standing, before, after)
+	}
 	for _, d := range days {
-		if _, exact := replace(d.Standing, before, after); !exact {
+		if _, exact := replaced(d); !exact {
 			return fmt.Errorf("totals of tenant %q: %w", r.Tenant, spendcap.ErrOverflow)
 		}
 	}
 	for _, d := range days {
-		d.Standing, _ = replace(d.Standing, before, after)
+		d.Standing, _ = replaced(d)
 		d.changed = true
 	}
 	return nil
+}
+
+// isForgotten reports whether d is one of the record's lifetime accounts, and has no row.
+func (s *sheet) isForgotten(r *spendcap.Record, d *day) bool {
+	return d.forget == 0 && !d.changed && slices.ContainsFunc(r.Lifetimes, func(a spendcap.LifetimeAccount) bool {
+		return s.accounts[lifetimeOf(a.Name)].day(lastDate) == d
+	})
 }
 
 func (s *sheet) standing(tenant string, span spendcap.Span) spendcap.Standing {

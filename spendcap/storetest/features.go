@@ -58,6 +58,18 @@ var featureCases = []testCase{
 		f.spend(f.call("other", cent))
 		f.Equal(2*cent, f.standing("a", credit.Span).Spent)
 	}},
+	{"LateEndingTakesNothingFromAForgottenLifetime", func(f *fixture) {
+		if f.need(spendcap.FeatureLifetime); f.Advance == nil {
+			f.t.Skip("the store's clock cannot be moved")
+		}
+		settled, cancelled := lifetime("settled", 10*dollar), lifetime("cancelled", 10*dollar)
+		first := f.abandon(daysAgo(2, f.lifelong("a", 4*dollar, settled, time.Hour)))
+		second := f.abandon(daysAgo(2, f.lifelong("a", 4*dollar, cancelled, time.Hour)))
+		f.Advance(48 * time.Hour)
+		f.spend(f.call("other", cent)) // the store may forget both now
+		f.Equal(spendcap.Standing{Spent: dollar}, f.settle(final(first, dollar)).Standings[0])
+		f.Zero(f.cancel(second).Standings[0])
+	}},
 	{"RacingTenantsEachHaveTheirOwnRun", func(f *fixture) {
 		f.need(spendcap.FeatureLifetime)
 		ran, alerts := f.race(200, func(i int) (string, []spendcap.Budget) {

@@ -22,7 +22,7 @@ local function clamp(high, low)
 end
 
 -- An account is one string: when it is next to be compared with the usage table,
--- when its spend last fell, and its days from the newest. A day is its date, the
+-- when it last had a refund, and its days from the newest. A day is its date, the
 -- epoch in which it was read from the usage table, spent and held.
 local HEAD, HEAD_SIZE, DAY, DAY_SIZE, MOST_DAYS = '>dd', 16, '>i4di4I4i4I4', 28, 100
 -- By key: the account, its size in Redis, and the last byte that has changed.
@@ -57,6 +57,13 @@ local function findDay(key, date)
   return #account + 1, 0, 0, 0, 0, 0, 0
 end
 
+-- Reports whether a lifetime account has expired, and with it all that calls counted there.
+local function isForgotten(key)
+  if sizes[key] or not isLifetime(key) then return false end
+  local _, _, _, spentHigh, spentLow = findDay(key, ALL_TIME) -- the usage table may have restored it
+  return spentHigh == 0 and spentLow == 0
+end
+
 -- Adds to a day's spent and held. The halves added need not be in range.
 local function post(key, date, moreSpentHigh, moreSpentLow, moreHeldHigh, moreHeldLow)
   date = dayIn(key, date)
@@ -65,7 +72,28 @@ local function post(key, date, moreSpentHigh, moreSpentLow, moreHeldHigh, moreHe
   heldHigh, heldLow = clamp(sum(heldHigh, heldLow, moreHeldHigh, moreHeldLow))
   if heldHigh < 0 then heldHigh, heldLow = 0, 0 end -- the account was lost beneath a hold
   splice(key, at, length, pack(DAY, date, epoch, spentHigh, spentLow, heldHigh, heldLow))
-  if sum(0, 0, moreSpentHigh, moreSpentLow) < 0 then splice(key, 9, 8, pack('>d', now)) end
+end
+
+-- A refund is any step that lowers spend. Redis gets it before the usage table does, so an
+-- account lists the refunds that the table may lack: by the call's key, a date and an amount.
+local REFUND = '>i4dd'
+local function refundsOf(key) return KEYS[1] .. ':refunds' .. key:sub(#KEYS[1] + 1) end
+
+-- A reading of the table that is under way may be older than the refund.
+local function distrustReadings(key) splice(key, 9, 8, pack('>d', now)) end
+
+local function listRefund(key, call, date, high, low)
+  redis.call('HSET', refundsOf(key), call, pack(REFUND, dayIn(key, date), high, low))
+  redis.call('PEXPIRE', refundsOf(key), KEEP)
+  distrustReadings(key)
+end
+
+local function lessRefunds(key, date, high, low)
+  for _, refund in ipairs(redis.call('HVALS', refundsOf(key))) do
+    local day, refundHigh, refundLow = unpackFrom(REFUND, refund)
+    if day == date then high, low = sum(high, low, refundHigh, refundLow) end
+  end
+  return high, low
 end
 
 -- Returns the spent and held of a span, and whether all of it was read in epoch.
@@ -85,12 +113,13 @@ local function standing(key, from, to, epoch)
 end
 
 -- Takes in what the usage table says of a day. Charges reach the table after
--- Redis, so a table that shows more has seen charges that Redis lost, unless a
--- credit is still on its way there.
+-- Redis, so a table that shows more, less the refunds that it may lack, has seen
+-- charges that Redis lost.
 local function restore(key, date, epoch, high, low)
   local at, length, readIn, spentHigh, spentLow, heldHigh, heldLow = findDay(key, date)
-  local _, fellAt = unpackFrom(HEAD, accounts[key])
-  if length == 0 or (above(high, low, spentHigh, spentLow) and (readIn ~= epoch or now > fellAt + MINUTE)) then
+  local _, refundedAt = unpackFrom(HEAD, accounts[key])
+  if length > 0 and above(high, low, spentHigh, spentLow) then high, low = lessRefunds(key, date, high, low) end
+  if length == 0 or (above(high, low, spentHigh, spentLow) and (readIn ~= epoch or now > refundedAt + MINUTE)) then
     spentHigh, spentLow = high, low
   end
   splice(key, at, length, pack(DAY, date, epoch, spentHigh, spentLow, heldHigh, heldLow))

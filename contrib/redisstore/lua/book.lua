@@ -31,7 +31,7 @@ if now >= nextLapse then
       local _, day, high, low, record, at = unpackFrom(CALL, held)
       for account in held:sub(at):gmatch('%Z+') do
         open(account)
-        post(account, day, high, low, -high, -low)
+        if not isForgotten(account) then post(account, day, high, low, -high, -low) end
       end
       redis.call('SET', key, pack(CALL, PROVISIONAL, day, high, low, ''), 'PX', KEEP)
       if record ~= '' then

@@ -1,6 +1,6 @@
 -- The reply is the epoch, the writes, six flags, the call's state before, and for
 -- each limit its standing and a byte for each alert: 1 if it is the claimant's.
--- Last comes the amount at which the call was final before, if that was remembered.
+-- Last comes the amount and date at which the call was final before, if those were remembered.
 local before, oldHigh, oldLow, _ = UNKNOWN, 0, 0, nil
 if call then before = call:byte() end
 if before == HELD or before == PROVISIONAL then _, _, oldHigh, oldLow = unpackFrom(CALL, call) end
@@ -40,15 +40,18 @@ local function conclude()
   local high, low = costHigh, costLow
   if step == CANCEL then high, low = 0, 0 end
   for i = 3, 2 + counted do
+    local moreHigh, moreLow = high, low
+    if before == PROVISIONAL and not isForgotten(KEYS[i]) then moreHigh, moreLow = high - oldHigh, low - oldLow end
     if before == HELD then
-      post(KEYS[i], date, high, low, -oldHigh, -oldLow)
+      post(KEYS[i], date, moreHigh, moreLow, -oldHigh, -oldLow)
     else
-      post(KEYS[i], date, high - oldHigh, low - oldLow, 0, 0)
+      post(KEYS[i], date, moreHigh, moreLow, 0, 0)
     end
+    if hasTable == 1 and sum(0, 0, moreHigh, moreLow) < 0 then listRefund(KEYS[i], KEYS[2], date, moreHigh, moreLow) end
   end
   local after = string.char(step == CANCEL and CANCELLED or FINAL)
   if step == PROVISIONAL_SETTLE then after = pack(CALL, PROVISIONAL, date, high, low, '') end
-  if ARGV[7] == '1' then after = after .. pack('>i4I4', high, low) end
+  if ARGV[7] == '1' then after = after .. pack('>i4I4i4', high, low, date) end
   redis.call('SET', KEYS[2], after, 'PX', KEEP)
   if before == HELD then redis.call('ZREM', leases, KEYS[2]) end
 end
