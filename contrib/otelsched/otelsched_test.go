@@ -369,7 +369,7 @@ func TestGaugesEndWithTheirScheduler(t *testing.T) {
 }
 
 func TestManualNamesEveryMetricAndOnlyTheAPIIsImported(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/opentelemetry.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	require.NoError(t, err)
 	for _, file := range []string{"metrics.go", "gauges.go", "names.go"} {
 		source, err := os.ReadFile(file)

@@ -136,7 +136,7 @@ func TestMetricsAreThoseReleasedAndDocumented(t *testing.T) {
 	descs := make(chan *prometheus.Desc, 1000)
 	collector.Describe(descs)
 	close(descs)
-	manual, err := os.ReadFile("../../docs/operations.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	require.NoError(t, err)
 
 	var got []string

@@ -1,7 +1,7 @@
 // Package prom exports a scheduler's state and events to Prometheus, so that
 // starvation shows before a customer reports it. The file alerts.yml beside this
-// package has alert rules, and docs/operations.md lists the metrics and takes
-// each alert to its cause.
+// package has alert rules, and docs/operations.md takes each alert to its cause.
+// docs/reference/metrics.md lists the metrics.
 //
 // Make a [Collector], give its OnEvent to the scheduler, attach the scheduler and
 // register the Collector.

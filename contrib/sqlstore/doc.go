@@ -4,7 +4,7 @@
 // A [Store] is a [spendcap.Store]. [OpenSQLite] keeps it in one file, for the
 // processes of one machine; [OpenPostgres] shares it between replicas. Both
 // create and migrate the tables, safely when several processes start together.
-// docs/usage-table.md describes the tables and gives SQL for them.
+// docs/reference/formats.md describes the tables and gives SQL for them.
 //
 // # Guarantees
 //

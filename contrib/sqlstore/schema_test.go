@@ -146,7 +146,7 @@ func TestMigrationWaitsOutAReportWithoutBlockingWriters(t *testing.T) {
 }
 
 func TestDocumentedSQL(t *testing.T) {
-	page, err := os.ReadFile("../../docs/usage-table.md")
+	page, err := os.ReadFile("../../docs/reference/formats.md")
 	require.NoError(t, err)
 	blocks := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 	want := [][]string{

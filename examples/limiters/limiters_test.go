@@ -87,7 +87,7 @@ func (r row) check(t *testing.T, seed uint64, named bool) {
 const nameWidth = 64
 
 // report prints a row. Replicas that share a small random limit or server are known to
-// miss at times, which docs/throttle.md lists as a limit, so those rows fail nothing.
+// miss at times, which docs/reference/throttle.md lists as a limit, so those rows fail nothing.
 func report(t *testing.T, name string, figures fmt.Stringer, met, binding bool) {
 	verdict := "met"
 	if !met {

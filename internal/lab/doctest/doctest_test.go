@@ -2,6 +2,8 @@ package doctest
 
 import (
 	"fmt"
+	"go/scanner"
+	"go/token"
 	"io/fs"
 	"net/url"
 	"os"
@@ -24,9 +26,17 @@ func TestManualMatchesTheRepository(t *testing.T) {
 	}
 }
 
+func TestEveryGuaranteeNamesATest(t *testing.T) {
+	guarantees := regexp.MustCompile(`(?m)^\| \*\*.*`).FindAllString(contents(t, os.DirFS("../../.."), "docs/reference/guarantees.md"), -1)
+	require.NotEmpty(t, guarantees)
+	for _, row := range guarantees {
+		assert.Contains(t, row, "| `Test")
+	}
+}
+
 func TestFindsEachKindOfFault(t *testing.T) {
 	repo := load(t, fstest.MapFS{
-		"a.go":      {Data: []byte("func f() {\n\tx := 1\n\n\tuse(x)\n}\n")},
+		"a.go":      {Data: []byte("func f() {\n\tx := 1\n\n\tuse(x)\n}\nvar ErrKept error // TestGone\n")},
 		"docs/b.md": {Data: []byte("# The `Do` call, again\n[up](../README.md)\n")},
 		"README.md": {Data: []byte(strings.Join([]string{
 			"```go", "x := 1", "    use(x)", "```",
@@ -35,6 +45,7 @@ func TestFindsEachKindOfFault(t *testing.T) {
 			"`f[T](x)` [ok](docs/b.md#the-do-call-again) [web](https://example.com) [code](a.go#L1)",
 			"![gone](docs/c.svg) [stale](docs/b.md#old)",
 			"[ref]: missing.md",
+			"`ErrKept` and `TestGone`, but not ErrProse",
 		}, "\n"))},
 	})
 	assert.Equal(t, []string{
@@ -42,19 +53,21 @@ func TestFindsEachKindOfFault(t *testing.T) {
 		"README.md:13: docs/c.svg does not exist",
 		"README.md:13: docs/b.md has no heading #old",
 		"README.md:14: missing.md does not exist",
+		"README.md:15: no Go code has the name TestGone",
 	}, repo.faults())
 }
 
 type repository struct {
 	files   fs.FS
 	sources []string // squeezed
+	idents  map[string]bool
 	names   []string // of the pages, in order
 	pages   map[string]page
 }
 
 type page struct {
-	blocks, links []located
-	anchors       []string
+	blocks, links, idents []located
+	anchors               []string
 }
 
 type located struct {
@@ -63,7 +76,7 @@ type located struct {
 }
 
 func load(t *testing.T, files fs.FS) repository {
-	repo := repository{files: files, pages: map[string]page{}}
+	repo := repository{files: files, idents: map[string]bool{}, pages: map[string]page{}}
 	require.NoError(t, fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -73,7 +86,9 @@ func load(t *testing.T, files fs.FS) repository {
 		}
 		switch path.Ext(name) {
 		case ".go":
-			repo.sources = append(repo.sources, squeeze(contents(t, files, name)))
+			source := contents(t, files, name)
+			repo.sources = append(repo.sources, squeeze(source))
+			collectIdents(source, repo.idents)
 		case ".md":
 			repo.names = append(repo.names, name)
 			repo.pages[name] = parse(contents(t, files, name))
@@ -87,6 +102,17 @@ func contents(t *testing.T, files fs.FS, name string) string {
 	data, err := fs.ReadFile(files, name)
 	require.NoError(t, err)
 	return string(data)
+}
+
+// collectIdents leaves out comments and strings, where a name can outlive what it named.
+func collectIdents(source string, into map[string]bool) {
+	var s scanner.Scanner
+	s.Init(token.NewFileSet().AddFile("", -1, len(source)), []byte(source), nil, 0)
+	for _, kind, text := s.Scan(); kind != token.EOF; _, kind, text = s.Scan() {
+		if kind == token.IDENT {
+			into[text] = true
+		}
+	}
 }
 
 // squeeze drops indentation and blank lines. It begins and ends with a line
@@ -104,6 +130,7 @@ func squeeze(code string) string {
 var (
 	codeSpan    = regexp.MustCompile("`[^`]*`")
 	link        = regexp.MustCompile(`(?:\]\(|^\[[^^\]]+\]: +|(?:src|href)=")([^\s)"]+)`)
+	ourName     = regexp.MustCompile(`\b(?:(?:scheduler|transport|spendcap|schedtest|Scheduler|Config|Call|Plan|Route|Permit|Queue|Stores)\.([A-Z]\w*)|((?:Test|Err|Event|Class)[A-Z]\w*))`)
 	heading     = regexp.MustCompile(`^#+ +(.*)`)
 	punctuation = regexp.MustCompile(`[^\pL\pN _-]`)
 )
@@ -127,6 +154,9 @@ func parse(markdown string) page {
 			if title := heading.FindStringSubmatch(line); title != nil {
 				p.anchors = append(p.anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
 			}
+			for _, match := range ourName.FindAllStringSubmatch(strings.Join(codeSpan.FindAllString(line, -1), " "), -1) {
+				p.idents = append(p.idents, located{i + 1, match[1] + match[2]})
+			}
 			for _, match := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(line, ""), -1) {
 				p.links = append(p.links, located{i + 1, match[1]})
 			}
@@ -147,6 +177,11 @@ func (r repository) faults() []string {
 		for _, link := range r.pages[name].links {
 			if err := r.follow(name, link.text); err != nil {
 				faults = append(faults, fmt.Sprintf("%s:%d: %v", name, link.line, err))
+			}
+		}
+		for _, ident := range r.pages[name].idents {
+			if !r.idents[ident.text] {
+				faults = append(faults, fmt.Sprintf("%s:%d: no Go code has the name %s", name, ident.line, ident.text))
 			}
 		}
 	}

@@ -1,7 +1,7 @@
 // Command recorded plays recorded exchanges with providers through the transport, and
 // scores the charges against their bills. It dials nothing.
 //
-// The folder holds exchanges.jsonl and litellm-prices.json. docs/prices.md describes both.
+// The folder holds exchanges.jsonl and litellm-prices.json. CONTRIBUTING.md describes both.
 package main
 
 import (
