@@ -3,13 +3,11 @@ package soak
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
-	"github.com/llmsched/llmsched/spendcap"
 )
 
 // call is one call, through all of its attempts.
@@ -20,6 +18,13 @@ type call struct {
 	notBefore [len(models)]int64 // the ends of the pauses that began before it did
 	attempts  atomic.Int32
 	ended     atomic.Bool
+}
+
+func (c *call) setOwnKey(own bool) {
+	c.OwnKey = own
+	for i := range c.Fallbacks {
+		c.Fallbacks[i].OwnKey = own
+	}
 }
 
 // pause sleeps for whole tens of milliseconds, so that many goroutines wake together.
@@ -83,15 +88,17 @@ func (w *world) nextCall(random *rand.Rand) *call {
 	}
 	c.Affinity, c.Stateful = []string{"", "chat"}[random.IntN(2)], random.IntN(10) == 0
 	c.User, c.WaitForLimit = []string{"", "ann", "bob"}[random.IntN(3)], random.IntN(2) == 0
-	if id.capped() && random.IntN(2) == 0 {
-		c.Budgets = []spendcap.Budget{{Cap: 5000 * perToken, Period: spendcap.Lifetime, Shared: fmt.Sprint("run", random.IntN(9))}}
+	if (id.capped() || id < regulars) && random.IntN(2) == 0 {
+		runs := id.runBudgets()
+		c.Budgets = runs[random.IntN(len(runs)):][:1]
 	}
+	c.setOwnKey(random.IntN(5) == 0)
 	w.ledger.begin(c)
 	return c
 }
 
 func (w *world) keepCalling(random *rand.Rand) {
-	ways := []func(context.Context, *call){w.acquire, w.acquireFunc, w.do, w.post, w.enqueue}
+	ways := []func(context.Context, *call){w.acquire, w.acquireFunc, w.do, w.post, w.enqueue, w.stall}
 	// However few the tenants, the storm lasts long enough for all kinds of weather.
 	rest := max(time.Second, 20*time.Second*time.Duration(w.callers)/time.Duration(w.tenants))
 	for {
@@ -101,8 +108,18 @@ func (w *world) keepCalling(random *rand.Rand) {
 			return
 		}
 		ctx, cancel := w.fickle(random)
+		if random.IntN(10) == 0 {
+			w.check(ctx, c)
+		}
 		ways[random.IntN(len(ways))](ctx, c)
 		cancel()
+	}
+}
+
+// check asks about a call first, as a durable queue does. It must take nothing.
+func (w *world) check(ctx context.Context, c *call) {
+	if refusal, ok := errors.AsType[*scheduler.Refusal](w.s.Check(ctx, c.Call)); ok && (w.shadow || refusal.Tenant != c.Tenant) {
+		w.ledger.faultf("Check of a call of %s: %v", c.Tenant, refusal)
 	}
 }
 

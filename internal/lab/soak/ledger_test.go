@@ -31,7 +31,7 @@ type ledger struct {
 	ofTenant             [regulars]occupants
 
 	mu          sync.Mutex
-	provisional map[string]spendcap.Money // by record ID
+	replaceable map[string]spendcap.Money // by ID, the records that may come again
 }
 
 type bill struct {
@@ -43,7 +43,7 @@ func newLedger(t *testing.T, sc scenario, clock *jumpyClock) *ledger {
 	t.Helper()
 	return &ledger{
 		t: t, clock: clock, shadow: sc.shadow, slots: sc.slots(),
-		bills: make([]bill, regulars+sc.tenants), provisional: map[string]spendcap.Money{},
+		bills: make([]bill, regulars+sc.tenants), replaceable: map[string]spendcap.Money{},
 	}
 }
 
@@ -153,7 +153,13 @@ func (o *occupants) leave(ctx context.Context) {
 }
 
 func (l *ledger) charge(c *call, model int, usage spendcap.Usage) {
-	l.bills[c.tenant].cost.Add(int64(model+1) * perToken * (usage.Input + 2*usage.Output))
+	l.chargeCost(c, int64(model+1)*perToken*(usage.Input+2*usage.Output))
+}
+
+func (l *ledger) chargeCost(c *call, providerCost int64) {
+	if markup, ownKeyFree := c.tenant.terms(l.shadow); !ownKeyFree || !c.OwnKey {
+		l.bills[c.tenant].cost.Add(markup * providerCost)
+	}
 }
 
 func (l *ledger) chargeEstimate(c *call, model int) {
@@ -165,9 +171,9 @@ func (l *ledger) chargeEstimate(c *call, model int) {
 func (l *ledger) recorded(r spendcap.Record) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bills[tenantNamed(r.Tenant)].recorded.Add(int64(r.Cost - l.provisional[r.ID]))
-	if delete(l.provisional, r.ID); r.Provisional {
-		l.provisional[r.ID] = r.Cost
+	l.bills[tenantNamed(r.Tenant)].recorded.Add(int64(r.Cost - l.replaceable[r.ID]))
+	if delete(l.replaceable, r.ID); r.Provisional || r.Outcome == spendcap.Adjusted {
+		l.replaceable[r.ID] = r.Cost
 	}
 }
 
@@ -192,7 +198,7 @@ func (l *ledger) audit(s *scheduler.Scheduler, sc scenario) {
 				id, b.cost.Load(), b.estimated.Load(), book, b.recorded.Load())
 		}
 	}
-	l.provisional = nil
+	l.replaceable = nil
 }
 
 // requireVariety fails a storm that was too mild to prove anything.
@@ -203,6 +209,9 @@ func (l *ledger) requireVariety(sc scenario) {
 	}
 	if !sc.shadow {
 		kinds = append(kinds, scheduler.EventQueued, scheduler.EventRerouted, scheduler.EventProviderBreaker)
+	}
+	if sc.timeShared {
+		kinds = append(kinds, scheduler.EventTurnCostFailed)
 	}
 	if sc.remote {
 		kinds = append(kinds, scheduler.EventStoreFailed)

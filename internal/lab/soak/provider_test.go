@@ -81,6 +81,10 @@ func (w *world) send(c *call, p *scheduler.Permit) error {
 	default:
 		p.Report(used)
 		w.ledger.charge(c, model, used)
+		if luck == 2 && !c.tenant.capped() {
+			p.AddBill(spendcap.FixedCost(7 * perToken))
+			w.ledger.chargeCost(c, 7*perToken)
+		}
 	}
 	return nil
 }
@@ -103,15 +107,20 @@ func (w *world) post(ctx context.Context, c *call) {
 		w.do(ctx, c)
 		return
 	}
+	c.setOwnKey(false)
 	ctx = context.WithValue(context.WithoutCancel(ctx), callKey{}, c)
 	ctx = transport.WithPriority(transport.WithTenant(ctx, c.Tenant), c.Priority)
 	ctx = transport.WithMaxWait(transport.WithFallbacks(ctx, c.Fallbacks...), c.MaxWait)
+	ctx = transport.WithBudgets(transport.WithAffinity(transport.WithUser(ctx, c.User), c.Affinity), c.Budgets...)
+	if c.WaitForLimit {
+		ctx = transport.WithWaitForLimit(ctx)
+	}
 	body := fmt.Sprintf(`{"model":%q,"max_tokens":%d,"messages":[{"role":"user","content":"hello"}]}`, c.Model, c.MaxOutput)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://provider.test/v1/chat/completions", strings.NewReader(body))
 	if err != nil {
 		panic(err)
 	}
-	resp, err := w.client.Do(req)
+	resp, err := w.transport.Client().Do(req)
 	if err == nil {
 		_, err = io.Copy(io.Discard, resp.Body)
 		err = errors.Join(err, resp.Body.Close())

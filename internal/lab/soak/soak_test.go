@@ -36,6 +36,7 @@ type scenario struct {
 	name           string
 	remote, shadow bool
 	rush           bool // queues are long, and calls take no time
+	timeShared     bool // TurnCost shares time, not tokens
 	callers        int
 	tenants        int // the storm lasts until all of them have called
 }
@@ -44,15 +45,15 @@ func scenarios() []scenario {
 	if *full {
 		return []scenario{
 			{name: "memory", callers: 10_000, tenants: 1_000_000},
-			{name: "stores", remote: true, callers: 10_000, tenants: 100_000},
-			{name: "shadow", shadow: true, callers: 10_000, tenants: 50_000},
+			{name: "stores", remote: true, timeShared: true, callers: 10_000, tenants: 100_000},
+			{name: "shadow", shadow: true, timeShared: true, callers: 10_000, tenants: 50_000},
 			{name: "shadow with stores", shadow: true, remote: true, callers: 10_000, tenants: 20_000},
 		}
 	}
 	return []scenario{
 		{name: "memory", callers: 100, tenants: 4000},
-		{name: "stores", remote: true, callers: 100, tenants: 2000},
-		{name: "shadow", shadow: true, callers: 100, tenants: 1000},
+		{name: "stores", remote: true, timeShared: true, callers: 100, tenants: 2000},
+		{name: "shadow", shadow: true, timeShared: true, callers: 100, tenants: 1000},
 		{name: "shadow with stores", shadow: true, remote: true, callers: 100, tenants: 500},
 	}
 }
@@ -83,7 +84,7 @@ func TestStormLeavesExactBooksAndNothingElse(t *testing.T) {
 		w.skip(48 * time.Hour)
 		assert.Zero(t, w.s.Snapshot().Tenants, "idle tenants are remembered")
 		w.ledger.audit(w.s, sc)
-		w.requireFullCeilings()
+		w.requireFreeSlots()
 
 		w.stores.empty()
 		w.skip(70 * 24 * time.Hour)
@@ -98,7 +99,7 @@ func TestStormLeavesExactBooksAndNothingElse(t *testing.T) {
 
 func TestCloseInMidStormLosesNothing(t *testing.T) {
 	forEachScenario(t, func(t *testing.T, sc scenario) {
-		sc.tenants = min(sc.tenants/2, 50_000)
+		sc.tenants, sc.timeShared = min(sc.tenants/2, 50_000), !sc.timeShared
 		w := newWorld(t, sc)
 		w.start()
 		<-w.halfway

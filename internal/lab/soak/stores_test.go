@@ -15,12 +15,13 @@ import (
 
 var errConnection = errors.New("connection reset")
 
-// stores keeps budgets, and the ceiling on calls in flight, at the far end of a
+// stores keeps budgets, and the limit on calls in flight, at the far end of a
 // bad connection. It has no leases for the latter, so a claim that leaks stays.
 type stores struct {
-	w      *world
-	frozen atomic.Bool
-	money  atomic.Pointer[spendcap.MemoryStore]
+	w       *world
+	frozen  atomic.Bool
+	notices chan string // of reloads
+	money   atomic.Pointer[spendcap.MemoryStore]
 
 	mu       sync.Mutex
 	claims   map[string]bool // false once ended
@@ -28,7 +29,7 @@ type stores struct {
 }
 
 func newStores(w *world) *stores {
-	s := &stores{w: w}
+	s := &stores{w: w, notices: make(chan string, 1)}
 	s.empty()
 	return s
 }
@@ -75,6 +76,8 @@ func (s *stores) travel(ctx context.Context) error {
 	return ctx.Err()
 }
 
+func (s *stores) Supports(f spendcap.Feature) bool { return s.money.Load().Supports(f) }
+
 func (s *stores) Reserve(ctx context.Context, e spendcap.Entry) (spendcap.Reply, error) {
 	return trip(ctx, s, func() (spendcap.Reply, error) { return s.money.Load().Reserve(ctx, e) })
 }
@@ -119,6 +122,37 @@ func (s *stores) Take(ctx context.Context, claim admission.Claim) (admission.Ver
 		}
 		return verdict, nil
 	})
+}
+
+func (s *stores) Preview(ctx context.Context, claim admission.Claim) (admission.Verdict, error) {
+	return trip(ctx, s, func() (verdict admission.Verdict, _ error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if limit := claim.Limits.InFlight; limit > 0 && s.inFlight[claim.Tenant] >= limit {
+			verdict.Ceiling = admission.InFlight
+		}
+		return verdict, nil
+	})
+}
+
+// Publish passes a notice back as if another replica had sent it, unless one is still unread.
+func (s *stores) Publish(ctx context.Context, notice string) error {
+	select {
+	case s.notices <- "other" + notice:
+	default:
+	}
+	return s.travel(ctx)
+}
+
+func (s *stores) Watch(ctx context.Context, heard func(string)) error {
+	for notice := ""; ; {
+		heard(notice)
+		select {
+		case notice = <-s.notices:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 func (s *stores) Release(ctx context.Context, release admission.Release) error {

@@ -41,8 +41,18 @@ func (id tenant) dailyCap() spendcap.Money {
 // give their breakers no cause to open.
 func (id tenant) sloppy() bool { return id&2 != 0 }
 
-// limited tenants have ceilings.
+// limited tenants have rate limits.
 func (id tenant) limited() bool { return id&4 != 0 }
+
+// terms returns what the tenant pays for each unit of the provider's cost, and whether
+// calls on its own key are free. Shadow mode lets calls run without their plan, so there
+// the ledger could not tell which terms applied, and everyone has the default ones.
+func (id tenant) terms(shadow bool) (markup int64, ownKeyFree bool) {
+	if shadow {
+		return 1, false
+	}
+	return 1 + int64(id>>3&1), id&16 != 0
+}
 
 // unbound tenants can be held back by nothing of their own.
 func (id tenant) unbound() bool { return !id.capped() && !id.sloppy() && !id.limited() }
@@ -79,7 +89,7 @@ var (
 
 // quotas returns the most routes that a model's calls can be on.
 func quotas(model string) int {
-	if model == pooled {
+	if model == pooled || model == stalling {
 		return len(members)
 	}
 	return 1

@@ -9,6 +9,7 @@ import (
 
 	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/scheduler/transport"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
 )
@@ -77,6 +78,14 @@ func (w *world) operate(random *rand.Rand) {
 			some := [][]scheduler.Member{members[:], members[:1], members[1:]}[random.IntN(3)]
 			must(s.SetRoute(pooled, scheduler.Route{Members: some}))
 		},
+		func() { w.adjustTwice(id, random) },
+		func() { w.reserve(id, random) },
+		func() { _, _ = s.Balances(ctx, id.name(), id.runBudgets()...) },
+		func() {
+			// The provider answers for every host, in memory.
+			must(w.transport.SetRoute(members[random.IntN(len(members))].Route, transport.Endpoint{BaseURL: "https://member.provider.test/v1"}))
+		},
+		func() { w.transport.RemoveRoute(members[random.IntN(len(members))].Route) },
 		w.inspect,
 	}
 	actions[random.IntN(len(actions))]()

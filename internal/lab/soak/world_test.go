@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,12 +29,13 @@ const (
 // world is a scheduler and all that surrounds it.
 type world struct {
 	scenario
-	t      *testing.T
-	s      *scheduler.Scheduler
-	clock  *jumpyClock
-	ledger *ledger
-	stores *stores
-	client *http.Client
+	t         *testing.T
+	s         *scheduler.Scheduler
+	clock     *jumpyClock
+	ledger    *ledger
+	stores    *stores
+	tracer    *tracer
+	transport *transport.Transport
 	// Jobs are taken from worked by Work, and from polled by Next and TryNext.
 	worked, polled *scheduler.Queue[*call]
 
@@ -55,12 +55,12 @@ func newWorld(t *testing.T, sc scenario) *world {
 	t.Helper()
 	w := &world{scenario: sc, t: t, clock: newJumpyClock(), halfway: make(chan struct{})}
 	w.ledger = newLedger(t, sc, w.clock)
-	w.stores = newStores(w)
+	w.stores, w.tracer = newStores(w), &tracer{w: w}
 	cfg := scheduler.Config{
 		Clock: w.clock, Plan: w.plan, PlanTTL: 10 * time.Second, Prices: prices(),
 		MaxInFlight: sc.slots(), Retry: scheduler.Retry{Attempts: attemptsPerRoute},
-		Shadow: sc.shadow, OnEvent: w.onEvent,
-		Routes: map[string]scheduler.Route{pooled: {Members: members[:]}},
+		Shadow: sc.shadow, OnEvent: w.onEvent, Tracer: w.tracer,
+		Routes: map[string]scheduler.Route{pooled: {Members: members[:]}, stalling: stallingPool},
 		OnRecord: func(_ context.Context, r spendcap.Record) {
 			w.ledger.recorded(r)
 			w.meddle()
@@ -71,13 +71,16 @@ func newWorld(t *testing.T, sc scenario) *world {
 		},
 	}
 	cfg.TenantBreaker.OpenFor, cfg.ProviderBreaker.OpenFor = 5*time.Second, 2*time.Second
+	if sc.timeShared {
+		cfg.TurnCost = w.turnCost
+	}
 	if sc.remote {
-		cfg.Stores = scheduler.Stores{Budgets: w.stores, Ceilings: w.stores, MaxBacklog: 1 << 20}
+		cfg.Stores = scheduler.Stores{Budgets: w.stores, Ceilings: w.stores, Reloads: w.stores, MaxBacklog: 1 << 20}
 	}
 	var err error
 	w.s, err = scheduler.New(cfg)
 	require.NoError(t, err)
-	w.client = transport.New(w.s, provider{w}).Client()
+	w.transport = transport.New(w.s, provider{w})
 	onDrop := scheduler.OnDrop(func(c *call, err error) {
 		w.ledger.end(c, err)
 		w.meddle()
@@ -116,10 +119,19 @@ func (w *world) plan(_ context.Context, name string) (scheduler.Plan, error) {
 		return scheduler.Plan{}, errors.New("the plans' database is down")
 	}
 	plan := tenantNamed(name).plan(w.random())
+	markup, ownKeyFree := tenantNamed(name).terms(w.shadow)
+	plan.Markup, plan.OwnKeyFree = float64(markup), ownKeyFree
 	if w.rush {
 		plan.MaxQueued = math.MaxInt
 	}
 	return plan, nil
+}
+
+func (w *world) turnCost(turn scheduler.Turn) int64 {
+	if w.meddle(); w.oneIn(10) {
+		return -1
+	}
+	return turn.Duration.Milliseconds()
 }
 
 func (w *world) onEvent(_ context.Context, e scheduler.Event) {
@@ -207,6 +219,7 @@ func (w *world) requireNothingHeld() {
 	assert.Zero(t, snapshot.Backlogged, "tenants with a backlog")
 	assert.Zero(t, snapshot.Unstored, "charges not stored")
 	assert.Zero(t, w.stores.openClaims(), "claims open in the store")
+	assert.Zero(t, w.tracer.open.Load(), "traces that never ended")
 	for _, r := range snapshot.Routes {
 		assert.Zero(t, r.QueuedInteractive+r.QueuedBatch, "jobs queued on %s", r.Name)
 		assert.Zero(t, r.Quota.InFlight, "slots taken on %s", r.Name)
@@ -219,14 +232,19 @@ func (w *world) requireNothingHeld() {
 	for id := range tenant(regulars) {
 		status, err := w.s.Tenant(t.Context(), id.name())
 		assert.NoError(t, err)
-		for _, balance := range status.Budgets {
+		runs, err := w.s.Balances(t.Context(), id.name(), id.runBudgets()...)
+		assert.NoError(t, err)
+		for _, balance := range append(status.Budgets, runs...) {
 			assert.Zero(t, balance.Held, "money held for %s", id.name())
+		}
+		for _, run := range runs {
+			assert.True(t, w.shadow || run.Spent <= run.Budget.Cap, "%s overspent a run: %+v", id.name(), run)
 		}
 	}
 }
 
-// requireFullCeilings has each regular start all the calls that it may have in flight.
-func (w *world) requireFullCeilings() {
+// requireFreeSlots has each regular start all the calls that it may have in flight.
+func (w *world) requireFreeSlots() {
 	for id := range tenant(regulars) {
 		w.s.ResetTenantBreaker(id.name())
 		var permits []*scheduler.Permit
