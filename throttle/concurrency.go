@@ -103,6 +103,9 @@ func (c *concurrency) judge(r round) {
 	share := min((r.queue-r.doubt)/r.latency, 0.5)
 	c.queues = c.queues && (!c.limited || c.full(c.peak))
 	long := r.queue-r.doubt > r.bearable && (share > blatant || c.queues || !c.stated)
+	if !c.stated && !c.limited && c.baseline.suspects(r) {
+		long, share = true, max(share, 0)
+	}
 	futile := c.queue > 0 && r.queue > noRelief*c.queue && (long || c.reliefs == 0 && r.queue+r.doubt/2 > r.bearable)
 	if c.futile++; !futile {
 		c.futile = 0

@@ -77,6 +77,20 @@ func TestConcurrencyOfAServerThatQueuesIsFound(t *testing.T) {
 	}
 }
 
+func TestStartSeldomFloodsASmallServer(t *testing.T) {
+	flooded := 0
+	for seed := range uint64(100) {
+		r, s, most := newRoute(t, throttle.Config{}), newServer(8, seed), 0.0
+		for range 90 {
+			most = max(most, s.load(r, time.Second))
+		}
+		if most >= 16 {
+			flooded++
+		}
+	}
+	assert.LessOrEqual(t, flooded, 8)
+}
+
 func TestConcurrencyFollowsTheServer(t *testing.T) {
 	r, s := newRoute(t, throttle.Config{}), newServer(32, 1)
 	s.load(r, 5*time.Minute)

@@ -13,6 +13,8 @@ const (
 	batching = 2
 	// slowed is a rise in the time per token, from one round to the next, that is the provider's.
 	slowed = 1.5
+	// firstRounds is the number of rounds in which the baseline is still a rough guess.
+	firstRounds = 3
 )
 
 // round is what the calls of one round show, in seconds. Their latency is fitted as
@@ -110,15 +112,23 @@ func (b *baseline) confirm(f fit) {
 	b.quiet = fit{}
 }
 
+// suspects reports whether one of the first rounds probably shows a queue. That is enough to
+// try a cut: by the time that a round is sure, the window has grown by half once more, to
+// over twice the size of a small server.
+func (b *baseline) suspects(r round) bool {
+	early := !b.tested && 1 < b.rounds && b.rounds <= firstRounds
+	return early && r.sloped && r.scatter < erratic && r.base < plausible && r.queue > r.bearable
+}
+
 // accept takes a round's delay for the provider's own.
 func (b *baseline) accept(r round) { b.delay, b.fastest, b.tested = r.delay+r.doubt, r.latency, true }
 
 // test returns the queue that a cut is to shorten. If the first cut comes early, the
 // rounds that gave the baseline may have met a queue already.
 func (b *baseline) test(r round) float64 {
-	const first, early = 3, 8
+	const early = 8
 	if !b.tested && r.sloped && b.rounds <= early {
-		if b.delay = b.lowest; b.rounds <= first || b.lowest > 2*tooLong*r.latency {
+		if b.delay = b.lowest; b.rounds <= firstRounds || b.lowest > 2*tooLong*r.latency {
 			b.delay = 0
 		}
 		r.queue = r.delay - b.delay

@@ -2,6 +2,7 @@ package limiters_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,19 +60,42 @@ func (r ratios) String() string {
 	return fmt.Sprintf("median %6.2f×  p99 %6.2f×  import %.2f×  lost %4d  learned %3d", r.median, r.p99, r.took, r.Lost, r.Concurrency)
 }
 
+// measure also returns the run in which the server's size was typed in.
+func (s server) measure(t *testing.T, seed uint64) (ratios, limiters.Outcome) {
+	replicas := max(s.replicas, 1)
+	typed := s.run(t, seed, func(target *limiters.Target) { target.Config.MaxInFlight = (s.sequences + replicas - 1) / replicas })
+	return compare(s.run(t, seed, func(*limiters.Target) {}), typed), typed
+}
+
+// quickSeeds is the number of runs by which a quick test judges a server. One run's p99 is
+// its third or fourth slowest call, and about one seed in twenty misses the target. Any change
+// to the scheduler can reshuffle which, but the median of nine misses under once in 1,000.
+const quickSeeds = 9
+
+// typical returns the median of each ratio over several seeds, and all the calls that were lost.
+func (s server) typical(t *testing.T, seed uint64) (result ratios) {
+	var medians, p99s, tooks []float64
+	for i := range uint64(quickSeeds) {
+		got, _ := s.measure(t, seed+i)
+		t.Logf("seed %d: %v", seed+i, got)
+		assert.Positive(t, got.Concurrency)
+		medians, p99s, tooks = append(medians, got.median), append(p99s, got.p99), append(tooks, got.took)
+		result.Lost, result.Concurrency = result.Lost+got.Lost, got.Concurrency
+	}
+	median := func(values []float64) float64 { slices.Sort(values); return values[len(values)/2] }
+	result.median, result.p99, result.took = median(medians), median(p99s), median(tooks)
+	return result
+}
+
 func (s server) check(t *testing.T, seed uint64, prefix string) {
 	t.Run(prefix+s.String(), func(t *testing.T) {
-		replicas := max(s.replicas, 1)
-		typed := s.run(t, seed, func(target *limiters.Target) { target.Config.MaxInFlight = (s.sequences + replicas - 1) / replicas })
-		got := compare(s.run(t, seed, func(*limiters.Target) {}), typed)
-		met := got.met()
 		if !*full {
-			t.Log(got)
-			assert.True(t, met, "got %v", got)
-			assert.Positive(t, got.Concurrency)
+			got := s.typical(t, seed)
+			assert.True(t, got.met(), "got %v", got)
 			return
 		}
-		report(t, prefix+s.String(), got, met, prefix == "" || replicas == 1)
+		got, typed := s.measure(t, seed)
+		report(t, prefix+s.String(), got, got.met(), prefix == "" || s.replicas <= 1)
 		if prefix == "" && *baselines {
 			reportBaseline(compare(s.run(t, seed, func(target *limiters.Target) { target.Backoff = true }), typed))
 		}
