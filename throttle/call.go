@@ -26,8 +26,8 @@ type Call struct {
 	Input, MaxOutput int64
 	// Force makes Admit count the call whatever Check would say.
 	Force bool
-	// Observed promises that the reply will be passed to [Hold.Observe]. Batch
-	// work then starts gently enough for a small server that queues.
+	// Observed says that the reply will be passed to [Hold.Observe]. Batch work
+	// then starts with at most 8 calls in flight, so as not to flood a small server.
 	Observed bool
 }
 
@@ -142,8 +142,8 @@ func (a tally) minus(b tally) tally {
 	return tally{a.calls - b.calls, a.input - b.input, a.output - b.output}
 }
 
-// amount is a tally in one unit. Every provider charges the firm part; how much
-// of the open part, the output limit, it charges has to be learned.
+// amount is a tally in one unit. firm is the requests or the input tokens, which every
+// provider charges. open is the output limit, of which the share that is charged is learned.
 type amount struct{ firm, open float64 }
 
 func (a amount) total() float64 { return a.firm + a.open }

@@ -29,15 +29,17 @@ type Config struct {
 	// leave to interactive ones. It is below 1. 0 means DefaultReserve; for none,
 	// use NoReserve.
 	Reserve float64
-	// MaxInFlight is the number of slots. 0 means no ceiling for interactive
-	// calls, and one for batch calls only if the server is seen to queue.
+	// MaxInFlight is the number of slots. 0 means that interactive calls have
+	// no limit, and that batch calls get one only if their latency shows that the
+	// server queues.
 	MaxInFlight int
-	// IgnoreLatency turns that learning off.
+	// IgnoreLatency stops the Throttle from learning such a limit from latency.
 	IgnoreLatency bool
 	// Limits apply on top of whatever the provider reports.
 	Limits []Limit
 	// FreeCacheReads says that tokens read from the provider's prompt cache do
-	// not count against Limits. Any prompt may be one, so none is too large to try.
+	// not count against Limits. Since any prompt may be cached, no call is then
+	// refused for the size of its input.
 	FreeCacheReads bool
 	// MaxPause is the longest that anything the provider has said can hold
 	// every call back. After it, one call goes out as a probe. 0 means 10

@@ -23,7 +23,7 @@
 //
 // Before the first reply, interactive calls are not held back, and batch calls
 // start with 8,000 tokens of input (from 3 to 50 calls, and fewer with a high
-// output limit). Only replies widen that. A route with configured limits, or with
+// output limit). That bound grows only as replies arrive. A route with configured limits, or with
 // at most 16 batch slots, skips this.
 //
 // # What it does not promise

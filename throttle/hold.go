@@ -19,7 +19,7 @@ type Hold struct {
 	at            timeline.Instant
 	sent          tally // the throttle's total, this call included
 	input, output int64
-	flying        int64  // the output limits of the calls in flight, this one included
+	inFlight      int64  // the output limits of the calls in flight, this one included
 	ahead         uint16 // earlier calls that were unanswered, which this one may overtake
 	priority      Priority
 	unspaced      bool // nothing spread it out from them
@@ -63,7 +63,7 @@ func (h *Hold) Observe(status int, snapshot quota.Snapshot) {
 	t.readLocked(now, h, outcome == rejected, snapshot.Limits)
 	first := !t.ramp.observed
 	if first {
-		t.expectRepliesLocked(max(t.flying.calls, firstWindow))
+		t.expectRepliesLocked(max(t.inFlight.calls, firstWindow))
 	}
 	// Where headers state the limits, the ramp is the better start.
 	if c := &t.concurrency; len(t.reported) > 0 && !c.queues || first && now == h.at {
@@ -95,7 +95,7 @@ func (h *Hold) Observe(status int, snapshot quota.Snapshot) {
 // on replies. Configured limits stand in for a slow start.
 func (t *Throttle) expectRepliesLocked(window int64) {
 	t.ramp.observed = true
-	if !t.bounded && !t.ramp.lifted {
+	if !t.bounded && !t.ramp.off {
 		t.concurrency.window = float64(window)
 	}
 }
@@ -165,7 +165,7 @@ func (t *Throttle) settleLocked(h *Hold, usage Usage) {
 			t.concurrency.unobserved()
 		}
 	case h.reply == accepted && t.learning:
-		t.concurrency.sample(now, h, bounded(usage.Output), t.sent.calls, t.flying.calls)
+		t.concurrency.sample(now, h, bounded(usage.Output), t.sent.calls, t.inFlight.calls)
 	}
 	if !usage.Known || len(t.configured)+len(t.reported) == 0 && !t.pacer.on {
 		return
@@ -174,7 +174,7 @@ func (t *Throttle) settleLocked(h *Hold, usage Usage) {
 	if !t.freeCacheReads {
 		used.input += bounded(usage.CacheRead)
 	}
-	t.habits.learn(h.size(), used)
+	t.usage.learn(h.size(), used)
 	for _, m := range t.configured {
 		m.advance(now, t.sent.calls)
 		if m.awaits(h) {
@@ -209,10 +209,10 @@ func (t *Throttle) giveBackLocked(now timeline.Instant, h *Hold, refused bool) {
 		m.advance(now, t.sent.calls)
 		m.undo(h)
 		if !erased && m.awaits(h) {
-			m.void.add(h)
+			m.uncounted.add(h)
 		}
 	}
-	t.pacer.giveBack(h, t.habits.tokens(h.size()), refused)
+	t.pacer.giveBack(h, t.usage.tokens(h.size()), refused)
 }
 
 func (t *Throttle) answerLocked(h *Hold, outcome reply) {
@@ -233,12 +233,12 @@ func (t *Throttle) answerLocked(h *Hold, outcome reply) {
 func (t *Throttle) endLocked(h *Hold) {
 	t.answerLocked(h, failed)
 	h.ended = true
-	t.flying = t.flying.minus(h.size())
+	t.inFlight = t.inFlight.minus(h.size())
 	if h.priority == Batch {
-		t.batchFlying--
+		t.batchInFlight--
 	}
 	for _, m := range t.reported {
-		m.add(m.tariff.deposit * h.size().in(m.unit).open)
+		m.add(m.charges.deposit * h.size().in(m.unit).open)
 	}
 }
 
@@ -263,7 +263,7 @@ func (t *Throttle) readLocked(now timeline.Instant, h *Hold, refused bool, limit
 		if h.reply != unanswered && m.limit > 0 {
 			m.lowerTo(float64(limit.Remaining))
 		} else {
-			m.read(h, refused, limit, t.sent, t.flying, t.habits.in(m.unit))
+			m.read(h, refused, limit, t.sent, t.inFlight, t.usage.in(m.unit))
 		}
 	}
 }

@@ -4,15 +4,15 @@ import "math"
 
 const (
 	// A queue is too long when calls spend this share of their time in it.
-	tooLong = 0.1
-	// erratic is a scatter beyond what a short queue causes.
-	erratic = 0.15
-	// plausible is the delay, in seconds, that a first round may owe to the provider.
-	plausible = 3
-	// batching is how much slower a server that is full may run than an empty one.
-	batching = 2
-	// slowed is a rise in the time per token, from one round to the next, that is the provider's.
-	slowed = 1.5
+	queueShare = 0.1
+	// highScatter is a scatter beyond what a short queue causes.
+	highScatter = 0.15
+	// maxProviderDelay is the delay, in seconds, that a first round may owe to the provider.
+	maxProviderDelay = 3
+	// batchSlowdown is how much slower a server that is full may run than an empty one.
+	batchSlowdown = 2
+	// providerSlowdown is a rise in the time per token, from one round to the next, that is the provider's.
+	providerSlowdown = 1.5
 	// firstRounds is the number of rounds in which the baseline is still a rough guess.
 	firstRounds = 3
 )
@@ -23,12 +23,12 @@ const (
 type round struct {
 	latency, delay, perToken float64
 
-	sloped   bool    // outputs differed enough to tell the delay from the rest
-	base     float64 // the delay that is expected without a queue
-	queue    float64 // the delay beyond that
-	doubt    float64 // twice the standard error of the delay
-	scatter  float64 // the variance of latency that output does not explain, over its square
-	bearable float64 // the longest queue that is left alone
+	sloped      bool    // outputs differed enough to tell the delay from the rest
+	base        float64 // the delay that is expected without a queue
+	queue       float64 // the delay beyond that
+	uncertainty float64 // twice the standard error of the delay
+	scatter     float64 // the variance of latency that output does not explain, over its square
+	tolerated   float64 // the longest queue that is left alone
 }
 
 // baseline is what is known of a server's latency without a queue, in seconds.
@@ -45,38 +45,39 @@ type baseline struct {
 	quiet           fit     // recent rounds in which a cut seemed to have ended the queue
 }
 
-// measure reads a round so far. Where the server is known to queue, scatter is no excuse,
-// unless it is so erratic that the cuts which seemed to help may have been luck.
+// measure evaluates the calls of a round so far. Scattered latency normally raises the queue
+// that is tolerated. On a server that is known to queue it does not, unless the scatter is so
+// high that the cuts which seemed to help may have been luck.
 func (b *baseline) measure(f *fit, stated, known bool) round {
 	r := round{latency: f.latency / f.n}
-	r.delay, r.doubt, r.scatter, r.sloped = f.intercept()
-	// A few calls often miss the rare slow ones, so earlier rounds have a say.
+	r.delay, r.uncertainty, r.scatter, r.sloped = f.intercept()
+	// A few calls often miss the rare slow ones, so earlier rounds count too.
 	pooled := (b.scatter*b.memory + r.scatter*f.n) / (b.memory + f.n)
 	if r.scatter > 0 && pooled > r.scatter {
-		r.doubt *= math.Sqrt(pooled / r.scatter)
+		r.uncertainty *= math.Sqrt(pooled / r.scatter)
 	}
-	r.scatter, r.bearable = pooled, max(tooLong, 2*pooled)*r.latency
-	if known && pooled < erratic || !b.tested && r.delay > plausible && !stated {
-		r.bearable = tooLong * r.latency
+	r.scatter, r.tolerated = pooled, max(queueShare, 2*pooled)*r.latency
+	if known && pooled < highScatter || !b.tested && r.delay > maxProviderDelay && !stated {
+		r.tolerated = queueShare * r.latency
 	}
 	if b.rounds == 0 {
-		if b.delay, b.fastest = max(r.delay+r.doubt, 0), r.latency; !stated {
-			b.delay = min(b.delay, max(r.latency/3, plausible))
+		if b.delay, b.fastest = max(r.delay+r.uncertainty, 0), r.latency; !stated {
+			b.delay = min(b.delay, max(r.latency/3, maxProviderDelay))
 		}
 		b.lowest = b.delay
 	}
 	// A provider that slows down does so for each token too, which a queue does not.
 	r.base = b.delay
-	if rest := r.latency - r.delay; r.sloped && rest > r.doubt {
-		if r.perToken = rest / max(f.output/f.n, 1); b.perToken > 0 && r.perToken > slowed*b.perToken {
+	if rest := r.latency - r.delay; r.sloped && rest > r.uncertainty {
+		if r.perToken = rest / max(f.output/f.n, 1); b.perToken > 0 && r.perToken > providerSlowdown*b.perToken {
 			r.base *= r.perToken / b.perToken
 		}
 	}
 	if r.queue = r.delay - r.base; !r.sloped {
-		r.queue = r.delay - batching*b.fastest
+		r.queue = r.delay - batchSlowdown*b.fastest
 	}
 	if r.latency < instantly.Seconds() {
-		r.queue, r.doubt = 0, 0
+		r.queue, r.uncertainty = 0, 0
 	}
 	return r
 }
@@ -84,17 +85,17 @@ func (b *baseline) measure(f *fit, stated, known bool) round {
 // learn takes in a finished round of so many calls.
 func (b *baseline) learn(r round, calls float64) {
 	b.rounds, b.scatter, b.memory = b.rounds+1, r.scatter, min(b.memory+calls, maxRound)
-	b.fastest = min(b.fastest, r.latency+1.5*r.doubt)
+	b.fastest = min(b.fastest, r.latency+1.5*r.uncertainty)
 	switch {
 	case r.base > b.delay:
 		b.perToken, b.former = r.perToken, 0
 	case b.perToken == 0:
 		b.perToken = r.perToken
-	case r.perToken > 0 && r.queue < r.bearable:
+	case r.perToken > 0 && r.queue < r.tolerated:
 		b.perToken += (r.perToken - b.perToken) / 4
 	}
 	if r.sloped {
-		b.delay, b.lowest = max(min(r.base, r.delay+1.5*r.doubt), 0), max(min(b.lowest, r.delay), 0)
+		b.delay, b.lowest = max(min(r.base, r.delay+1.5*r.uncertainty), 0), max(min(b.lowest, r.delay), 0)
 	}
 }
 
@@ -104,8 +105,8 @@ func (b *baseline) confirm(f fit) {
 	if b.quiet.merge(f); b.quiet.n < maxRound/2 {
 		return
 	}
-	if delay, doubt, _, sloped := b.quiet.intercept(); sloped {
-		if delay-doubt/2-b.delay > tooLong*b.quiet.latency/b.quiet.n {
+	if delay, uncertainty, _, sloped := b.quiet.intercept(); sloped {
+		if delay-uncertainty/2-b.delay > queueShare*b.quiet.latency/b.quiet.n {
 			b.delay, b.former = delay, 0
 		}
 	}
@@ -117,24 +118,26 @@ func (b *baseline) confirm(f fit) {
 // over twice the size of a small server.
 func (b *baseline) suspects(r round) bool {
 	early := !b.tested && 1 < b.rounds && b.rounds <= firstRounds
-	return early && r.sloped && r.scatter < erratic && r.base < plausible && r.queue > r.bearable
+	return early && r.sloped && r.scatter < highScatter && r.base < maxProviderDelay && r.queue > r.tolerated
 }
 
 // accept takes a round's delay for the provider's own.
-func (b *baseline) accept(r round) { b.delay, b.fastest, b.tested = r.delay+r.doubt, r.latency, true }
+func (b *baseline) accept(r round) {
+	b.delay, b.fastest, b.tested = r.delay+r.uncertainty, r.latency, true
+}
 
 // test returns the queue that a cut is to shorten. If the first cut comes early, the
 // rounds that gave the baseline may have met a queue already.
 func (b *baseline) test(r round) float64 {
 	const early = 8
 	if !b.tested && r.sloped && b.rounds <= early {
-		if b.delay = b.lowest; b.rounds <= firstRounds || b.lowest > 2*tooLong*r.latency {
+		if b.delay = b.lowest; b.rounds <= firstRounds || b.lowest > 2*queueShare*r.latency {
 			b.delay = 0
 		}
 		r.queue = r.delay - b.delay
 	}
 	b.tested = true
-	return max(r.queue-r.doubt, r.bearable)
+	return max(r.queue-r.uncertainty, r.tolerated)
 }
 
 // fit is a weighted least-squares line through latency against output. Long answers
@@ -159,7 +162,7 @@ func (f *fit) merge(g fit) {
 
 // intercept returns the latency at no output, twice its standard error, and the scatter.
 // If the outputs are too alike to tell, it returns those of the mean latency, and false.
-func (f *fit) intercept() (value, doubt, scatter float64, ok bool) {
+func (f *fit) intercept() (value, uncertainty, scatter float64, ok bool) {
 	x, y := f.x/f.w, f.y/f.w
 	xx, xy, yy := f.xx/f.w-x*x, f.xy/f.w-x*y, f.yy/f.w-y*y
 	if xx <= 0.02*x*x+1 {

@@ -12,11 +12,11 @@ const (
 	// nearlyFull is what a batch call waits for when it cannot fit beside the
 	// reserve, so that it still gets its turn.
 	nearlyFull = 0.95
-	// maxCushion is the share of a limit that one reason for caution can hold back.
-	maxCushion = 0.45
+	// maxMargin is the share of a limit that one reason for caution can hold back.
+	maxMargin = 0.45
 	// Batch work leaves room for the reserve's share of this many of the largest
 	// recent interactive calls: three, by default.
-	cushionCalls = 15
+	marginCalls = 15
 	// Batch work spends a limit at most this many times faster than it refills,
 	// and a short one no faster than in quickest or its own window.
 	fastest  = 10
@@ -49,14 +49,14 @@ func (g *margin) fade(windows float64) {
 // which costs next to nothing. A bucket refills as fast at any level short of full, so it
 // keeps the whole reserve. What a window has left at its end is lost, so it keeps what
 // others are likely to use in the time that remains.
-func (m *meter) held(reserve float64, flying tally) (kept, extra float64) {
-	g, most := &m.margin, maxCushion*m.limit
+func (m *meter) held(reserve float64, inFlight tally) (kept, extra float64) {
+	g, most := &m.margin, maxMargin*m.limit
 	kept = reserve * m.limit
 	// Some providers charge output only as it is generated.
-	due := min(g.output*flying.in(m.unit).open, most)
-	sharers := max(m.tariff.scale[Batch]/m.tariff.scale[Interactive], 1)
+	due := min(g.output*inFlight.in(m.unit).open, most)
+	sharers := max(m.charges.scale[Batch]/m.charges.scale[Interactive], 1)
 	switch {
-	case m.refill.sliding() || m.scouting:
+	case m.refill.sliding() || m.unconfirmed:
 		share := floorShare + slidingShare*(1-1/sharers)
 		return min(kept, slidingShare*m.limit, share*m.limit+(sharers+2)*max(g.peak, g.call)), due
 	case m.refill.fixed:
@@ -70,14 +70,14 @@ func (m *meter) held(reserve float64, flying tally) (kept, extra float64) {
 	// Replicas that each stop at the reserve overshoot it together. They all see
 	// the same dip, so they all answer it alike.
 	dip := kept - g.usual
-	return kept, due + max(min(max(cushionCalls*reserve*g.peak, kept+2*dip), most)-kept, 0)
+	return kept, due + max(min(max(marginCalls*reserve*g.peak, kept+2*dip), most)-kept, 0)
 }
 
 // spacing returns the time over which batch work spreads so many units. Calls
-// sent at once reach the provider in any order, which would blur their headers.
+// sent at once reach the provider in any order, which would make their headers hard to read.
 func (m *meter) spacing(units float64) time.Duration {
 	whole := min(max(m.refill.window/fastest, quickest), m.refill.window, time.Minute/fastest)
-	if m.refill.sliding() || m.scouting {
+	if m.refill.sliding() || m.unconfirmed {
 		// What is sent in a burst would come back in one.
 		whole = time.Duration(float64(m.refill.window) * slidingSpeed)
 	} else if m.unit == quota.OutputTokens && !m.refill.fixed {

@@ -24,7 +24,7 @@ type meter struct {
 	limit   float64
 	guessed bool // limit is only the most that was ever seen to remain
 	refill  refill
-	tariff  tariff
+	charges chargeModel
 
 	// level is what remains at the time at, as each priority sees it. Batch
 	// work assumes that whoever shares the limit sends whenever we do.
@@ -32,13 +32,13 @@ type meter struct {
 	at     timeline.Instant
 	fullAt [2]int64 // the last call sent before level was last full
 
-	carried  float64 // what was in use when the last window ended
-	scouting bool    // no header has shown the window that began then
+	carried     float64 // what was in use when the last window ended
+	unconfirmed bool    // no header has shown the window that began then
 
-	last  reading          // the newest header, by the order of sending
-	heard timeline.Instant // when it arrived
-	void  voids            // calls since last that the provider never counted
-	round int              // readings in a row that were whole thousands
+	last      reading          // the newest header, by the order of sending
+	heard     timeline.Instant // when it arrived
+	uncounted uncountedCalls   // calls since last that the provider never counted
+	round     int              // readings in a row that were whole thousands
 
 	readings int
 	latest   float64 // what remained in the last header to arrive, however old its call
@@ -56,12 +56,12 @@ type reading struct {
 	at        timeline.Instant
 	sent      tally
 	remaining float64
-	flying    float64 // the open part of the calls in flight
+	inFlight  float64 // the open part of the calls in flight
 	refused   bool
 }
 
 func newMeter(k key, now timeline.Instant) *meter {
-	return &meter{key: k, at: now, refill: newRefill(k.stated), tariff: newTariff()}
+	return &meter{key: k, at: now, refill: newRefill(k.stated), charges: newChargeModel()}
 }
 
 func configuredMeter(limit Limit, now timeline.Instant, sent tally) *meter {
@@ -96,8 +96,8 @@ func (m *meter) advance(now timeline.Instant, sent int64) {
 		if r.fixed {
 			// Until a window has been seen to come back whole it may be a sliding one,
 			// and batch work takes it for that.
-			m.scouting = !r.verified && now.Sub(ended) < r.window
-			if m.level[Interactive], m.fullAt = m.limit, [2]int64{sent, sent}; !m.scouting {
+			m.unconfirmed = !r.verified && now.Sub(ended) < r.window
+			if m.level[Interactive], m.fullAt = m.limit, [2]int64{sent, sent}; !m.unconfirmed {
 				m.level[Batch] = m.limit
 			}
 		}
@@ -120,7 +120,7 @@ func (m *meter) perWindow() float64 {
 func (m *meter) gain(now timeline.Instant, sent int64) {
 	share := float64(now.Sub(m.at)) / float64(m.refill.window)
 	gains := [2]float64{share * m.perWindow(), share * m.perWindow()}
-	if m.scouting {
+	if m.unconfirmed {
 		gains[Batch] = share * m.limit
 	}
 	m.at = now
@@ -131,9 +131,9 @@ func (m *meter) gain(now timeline.Instant, sent int64) {
 	}
 }
 
-// vague reports whether the headers are of a limit so short that, with resets in whole
+// tooShort reports whether the headers are of a limit so short that, with resets in whole
 // seconds and replies that take as long, they do not tell its rate. It is left to the pacer.
-func (m *meter) vague() bool {
+func (m *meter) tooShort() bool {
 	r := &m.refill
 	if r.stated > 0 {
 		return r.fixed && r.stated < shortWindow
@@ -144,9 +144,9 @@ func (m *meter) vague() bool {
 // take charges a call.
 func (m *meter) take(p Priority, size tally) {
 	a := size.in(m.unit)
-	own, deposit := m.tariff.cost(Interactive, a), m.tariff.deposit*a.open
+	own, deposit := m.charges.cost(Interactive, a), m.charges.deposit*a.open
 	m.set(Interactive, m.level[Interactive]-own-deposit)
-	m.set(Batch, m.level[Batch]-m.tariff.cost(Batch, a)-deposit)
+	m.set(Batch, m.level[Batch]-m.charges.cost(Batch, a)-deposit)
 	if p == Batch {
 		m.margin.call = own
 		// Calls that were let past the spacing leave no backlog of it.
@@ -165,7 +165,7 @@ func (m *meter) undo(h *Hold) {
 		return
 	}
 	m.credit(h.size())
-	if own := m.tariff.cost(Interactive, h.size().in(m.unit)); h.priority == Batch {
+	if own := m.charges.cost(Interactive, h.size().in(m.unit)); h.priority == Batch {
 		m.margin.spacedUntil = m.margin.spacedUntil.Add(-m.spacing(own))
 	} else {
 		m.margin.demand = max(m.margin.demand-own, 0)
@@ -179,7 +179,7 @@ func (m *meter) awaits(h *Hold) bool { return h.sent.calls > m.last.sent.calls }
 func (m *meter) credit(unused tally) {
 	a := unused.in(m.unit)
 	for p := range m.level {
-		m.set(Priority(p), m.level[p]+m.tariff.cost(Priority(p), a))
+		m.set(Priority(p), m.level[p]+m.charges.cost(Priority(p), a))
 	}
 }
 
@@ -196,7 +196,7 @@ func (m *meter) set(p Priority, level float64) { m.level[p] = min(max(level, -m.
 // exceeds reports whether a call is larger than the whole limit. Its output limit
 // counts until the provider is seen not to ask for it.
 func (m *meter) exceeds(a amount) bool {
-	if !m.tariff.takesOutputLimit() {
+	if !m.charges.takesOutputLimit() {
 		a.open = 0
 	}
 	return !m.guessed && a.total() > m.limit
@@ -216,7 +216,7 @@ func (m *meter) untried(size tally) bool {
 // shortfall returns how much more must remain before a call may start. A batch
 // call leaves kept, and extra on top where that is possible.
 func (m *meter) shortfall(p Priority, a amount, kept, extra float64) float64 {
-	need := m.tariff.cost(Interactive, a) + m.tariff.deposit*a.open
+	need := m.charges.cost(Interactive, a) + m.charges.deposit*a.open
 	if need > m.limit {
 		need = nearlyFull * m.limit
 	}
@@ -239,7 +239,7 @@ func (m *meter) timeToGain(units float64) time.Duration {
 	switch {
 	case units <= 0:
 		return 0
-	case m.scouting:
+	case m.unconfirmed:
 		return min(duration(units/m.limit*float64(m.refill.window)), m.refill.end.Sub(m.at))
 	case m.refill.fixed:
 		return m.refill.end.Sub(m.at)
@@ -253,11 +253,11 @@ func (m *meter) timeToGain(units float64) time.Duration {
 
 // explains reports whether this limit was low enough to have caused a 429.
 func (m *meter) explains(size tally) bool {
-	return min(m.last.remaining, m.latest) < 1.5*size.in(m.unit).total()+m.grain()/2
+	return min(m.last.remaining, m.latest) < 1.5*size.in(m.unit).total()+m.roundingStep()/2
 }
 
-// grain returns the step to which the provider seems to round what remains.
-func (m *meter) grain() float64 {
+// roundingStep returns the step to which the provider seems to round what remains.
+func (m *meter) roundingStep() float64 {
 	if m.round > 0 {
 		return 1000
 	}

@@ -44,7 +44,7 @@ func (r *recent) answered(h *Hold) {
 
 // overload tells the 503s of a limiter from those of an outage, and from those that
 // come at random. A limiter's are prompt, others get through meanwhile, and slowing
-// down cures them.
+// down stops them.
 type overload struct {
 	began, last timeline.Instant // the current run of 503s
 	from        int64            // its first call
@@ -79,7 +79,7 @@ func (o *overload) accepted(now timeline.Instant, h *Hold, rate float64) {
 	}
 	gap := promptly // the next success may take so long
 	if o.pacing {
-		gap = min(max(duration(maxLoan/rate*1e9), 2*promptly), batchMemory)
+		gap = min(max(duration(maxEarlySlots/rate*1e9), 2*promptly), batchMemory)
 	}
 	if h.at >= o.began {
 		o.passing, o.relieved = max(o.passing, now.Add(gap)), true
@@ -114,7 +114,7 @@ func (t *Throttle) unavailableLocked(now timeline.Instant, h *Hold) bool {
 	shed := now < o.passing || waiting > 0
 	if shed && !o.relieved && h.priority == Batch {
 		// Otherwise a whole backlog would use up its attempts before one success came.
-		t.ramp.park(now, now.Add(min(max(now.Sub(o.began), promptly/2), batchMemory/2)), h.size())
+		t.ramp.holdPlace(now, now.Add(min(max(now.Sub(o.began), promptly/2), batchMemory/2)), h.size())
 	}
 	return shed
 }
@@ -124,10 +124,10 @@ func (t *Throttle) unavailableLocked(now timeline.Instant, h *Hold) bool {
 // sign of an outage.
 func (h *Hold) Shed() bool { return h.reply == shed }
 
-// ConfirmShed lets a call that was shed slow the route's pace, as a 429 does. Call it
+// ConfirmShed makes a 503 for which [Hold.Shed] is true slow the route, as a 429 does. Call it
 // before Settle, once you know that the request itself is not to blame: another
 // tenant has drawn a 503 too, or a request has succeeded when it was tried again.
-// The pace falls only while 503s are frequent, and only if that cures them.
+// The pace falls only while 503s are frequent, and only if that reduces them.
 func (h *Hold) ConfirmShed() {
 	t := h.throttle
 	if t == nil {
@@ -154,14 +154,14 @@ func (h *Hold) ConfirmShed() {
 	t.slowDownLocked(now, h, true)
 	if relieved {
 		o.step, o.futile = step{began: now, sent: t.sent.calls, rate: p.base}, 0
-	} else if o.inVain(now, t.sent.calls, p.base) {
+	} else if o.slowingFailed(now, t.sent.calls, p.base) {
 		p.base, p.searching = o.before, true
 	}
 }
 
-// inVain reports whether slowing down has failed. Under a limiter, as much gets through
+// slowingFailed reports whether slowing down has failed. Under a limiter, as much gets through
 // at the lower rate as at the higher.
-func (o *overload) inVain(now timeline.Instant, sent int64, rate float64) bool {
+func (o *overload) slowingFailed(now timeline.Instant, sent int64, rate float64) bool {
 	s, calls := o.step, float64(sent-o.step.sent)
 	if rate > stepDown*s.rate || calls-s.refused < minMemory {
 		return false

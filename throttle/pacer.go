@@ -12,14 +12,14 @@ const (
 	deepestCut, lightestCut = 0.7, 0.96
 	// A shallow limiter refuses as soon as its rate is passed, so a light cut is enough.
 	// The lower bound moves up by cutStep after a cut that lasted, and down after one that did not.
-	cutStep, lasting = 0.12, 15.0
-	// The rate then grows e-fold in a horizon, as its cube: it lingers where the last
-	// refusal came, and hurries once it is well past. A horizon lasts for so many
+	cutStep, lastingCut = 0.12, 15.0
+	// The rate then grows by exp((t/horizon)³): it stays long near the rate of
+	// the last refusal, and rises quickly once it is well past. A horizon lasts for so many
 	// seconds, calls and pauses, so that both refusals and pauses stay rare.
 	minHorizon, maxHorizon      = 120.0, 360.0
 	horizonCalls, horizonPauses = 180, 8
-	// Where each refusal costs more than longPause seconds, the rate falls to wary times what got through.
-	longPause, wary = 2, 0.88
+	// Where each refusal costs more than longPause seconds, the rate falls to longPauseCut times what got through.
+	longPause, longPauseCut = 2, 0.88
 	// A pacer that is searching for the rate doubles it in this many seconds.
 	searchDoubling = 5.0
 	// The pacer switches off at giveUp times its base rate, or forget after a refusal.
@@ -29,10 +29,10 @@ const (
 	slowestPace = 1.0 / 60
 	// lateness is how long after its slot a call may start without delaying the next.
 	lateness = 5 * time.Millisecond
-	// maxLoan is how many slots interactive calls may take before their time.
-	maxLoan = 4
+	// maxEarlySlots is how many slots interactive calls may take before their time.
+	maxEarlySlots = 4
 	// A depth that has not been cut for this long is doubled, to test it.
-	depthTrust = 5 * time.Minute
+	depthRetest = 5 * time.Minute
 	// batchMemory is how long batch work counts as present after a call of its.
 	batchMemory = 10 * time.Second
 	// No call counts as more than this many of the mean size.
@@ -67,13 +67,13 @@ type pacer struct {
 	first         timeline.Instant // when the next one was
 	calls, tokens float64          // sent since then and not refused
 	idle          time.Duration    // since then, for want of work
-	spell         spell
+	interval      interval
 	scale         scale
 }
 
-// spell is the calls between the last two refusals, if the first cost a long pause. If the
+// interval is the calls between the last two refusals, if the first cost a long pause. If the
 // second does too, the limit is likely a window, and they are all that it holds.
-type spell struct {
+type interval struct {
 	began         timeline.Instant
 	calls, passed float64 // passed: a second, counting the pause before them
 }
@@ -101,14 +101,14 @@ func (s *scale) note(tokens float64) {
 
 func (s *scale) refused() {
 	if !s.stated && s.variance > epsilon {
-		// Each extreme holds its ground against chance.
+		// The weight is drawn toward 0 or 1, so that chance alone seldom moves it far.
 		z := min(max(s.surplus/math.Sqrt(s.variance), -2), 2)
 		s.byTokens = min(max(s.byTokens+0.25*(z+s.byTokens-0.5), 0), 1)
 	}
 }
 
 // deepest returns the depth that is assumed until a refusal shows less: a minute's worth.
-func deepest(rate float64) float64 { return max(60*rate, maxLoan) }
+func deepest(rate float64) float64 { return max(60*rate, maxEarlySlots) }
 
 // gain returns the rate relative to base.
 func (p *pacer) gain() float64 {
@@ -129,7 +129,7 @@ func (p *pacer) advance(now timeline.Instant) float64 {
 		p.on = false
 		return 0
 	}
-	if now.Sub(p.deepened) >= depthTrust {
+	if now.Sub(p.deepened) >= depthRetest {
 		p.depth, p.deepened = min(2*p.depth+1, deepest(p.base)), now
 	}
 	rate := gain * p.base
@@ -150,11 +150,11 @@ func (p *pacer) wait(now timeline.Instant, priority Priority) time.Duration {
 	}
 	short := -p.level
 	if priority == Interactive {
-		loan := float64(maxLoan)
+		early := float64(maxEarlySlots)
 		if now < p.batch {
-			loan = math.Floor(maxLoan * max(1-rate, 0))
+			early = math.Floor(maxEarlySlots * max(1-rate, 0))
 		}
-		short -= min(loan, p.depth)
+		short -= min(early, p.depth)
 	}
 	if short <= epsilon {
 		return 0
@@ -169,13 +169,13 @@ func (p *pacer) take(now timeline.Instant, priority Priority, number int64, toke
 	}
 	if p.searching && !p.scale.stated {
 		// The mean may rest on one tiny call, beside which this one would take many slots.
-		p.scale.mean = max(p.scale.mean, tokens/(2*maxLoan))
+		p.scale.mean = max(p.scale.mean, tokens/(2*maxEarlySlots))
 	}
 	weight := p.scale.weigh(1, tokens)
 	if p.level < 1+rate*lateness.Seconds() || now.Sub(p.started) < 2*jitter {
 		p.waited += min(weight/rate, now.Sub(max(p.started, p.resume)).Seconds())
 	}
-	p.idle += max(now.Sub(max(p.started, p.resume))-duration(maxLoan*weight/rate*1e9)-batchMemory, 0)
+	p.idle += max(now.Sub(max(p.started, p.resume))-duration(maxEarlySlots*weight/rate*1e9)-batchMemory, 0)
 	if priority == Batch {
 		p.level, p.batch = min(p.level, rate*lateness.Seconds()), now.Add(batchMemory)
 	}
@@ -210,10 +210,10 @@ func (p *pacer) holdUntil(now, end timeline.Instant) {
 	if p.on {
 		p.resume, p.at, p.level = max(p.resume, end), max(p.at, end), 0
 		p.pauses = max(p.pauses, end.Sub(now).Seconds())
-		if s := p.spell; s.calls > 0 && end.Sub(now).Seconds() > longPause {
+		if s := p.interval; s.calls > 0 && end.Sub(now).Seconds() > longPause {
 			// Either pause may have been an outage, so the one that gives more counts.
 			rate := max(s.passed, s.calls/end.Sub(s.began).Seconds())
-			p.base = max(min(p.base, wary*rate), slowestPace)
+			p.base = max(min(p.base, longPauseCut*rate), slowestPace)
 		}
 	}
 }
@@ -243,16 +243,16 @@ func (p *pacer) cut(now timeline.Instant, sent int64) {
 		p.scale.mean = mean
 	}
 	passed := p.scale.weigh(p.calls, p.tokens) / max((now.Sub(p.since)-p.idle).Seconds(), epsilon)
-	if p.spell = (spell{}); p.pauses > longPause && p.calls >= minMemory {
-		p.spell = spell{p.resume.Add(p.idle), p.scale.weigh(p.calls, p.tokens), passed}
+	if p.interval = (interval{}); p.pauses > longPause && p.calls >= minMemory {
+		p.interval = interval{p.resume.Add(p.idle), p.scale.weigh(p.calls, p.tokens), passed}
 	}
 	switch {
-	case p.lead > epsilon && p.spell.calls == 0:
+	case p.lead > epsilon && p.interval.calls == 0:
 		// The call was early, so this says more of the depth than of the rate.
 		p.depth, p.deepened = math.Floor(min(p.depth, p.lead)/2), now
 		p.base = lightestCut * rate
 	default:
-		if p.waited < lasting || p.searching {
+		if p.waited < lastingCut || p.searching {
 			p.least = max(p.least-cutStep/2, deepestCut)
 		} else {
 			p.least = min(p.least+cutStep*math.Pow(p.gain(), 2), lightestCut-0.02)

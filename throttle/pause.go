@@ -22,17 +22,17 @@ const maxRepeats, repeatCalls = 3, 200
 
 // pause is the stop that follows a 429.
 type pause struct {
-	asked   timeline.Instant // the end that the provider asked for
-	until   timeline.Instant // the same, cut to MaxPause
-	after   int64            // the last call sent before the latest stop
-	repeats int              // stops in close succession
-	strikes int              // stops since a call last got through
+	asked       timeline.Instant // the end that the provider asked for
+	until       timeline.Instant // the same, cut to MaxPause
+	after       int64            // the last call sent before the latest stop
+	repeats     int              // stops in close succession
+	consecutive int              // stops since a call last got through
 }
 
 // accepted ends a pause that a call sent during it has disproved.
 func (p *pause) accepted(now timeline.Instant, h *Hold) {
 	if h.sent.calls > p.after && h.at >= p.until {
-		p.strikes = 0
+		p.consecutive = 0
 		p.asked = min(p.asked, now)
 	}
 }
@@ -75,22 +75,22 @@ func (t *Throttle) rejectedLocked(now timeline.Instant, h *Hold, retryAfter time
 	if h.sent.calls > p.after {
 		t.pacer.advance(now)
 		if t.pacer.passedSome(h) {
-			p.strikes = 0
+			p.consecutive = 0
 		}
 		if retryAfter <= 0 {
-			retryAfter = firstBackoff << min(p.strikes, maxDoublings)
+			retryAfter = firstBackoff << min(p.consecutive, maxDoublings)
 		}
 		if p.repeats++; h.sent.calls-p.after > repeatCalls {
 			p.repeats = 1
 		}
-		explained := slices.ContainsFunc(t.reported, func(m *meter) bool { return !m.vague() && m.explains(h.size()) })
+		explained := slices.ContainsFunc(t.reported, func(m *meter) bool { return !m.tooShort() && m.explains(h.size()) })
 		if !explained || t.pacer.on || p.repeats > maxRepeats {
-			t.slowDownLocked(now, h, p.strikes == 0)
+			t.slowDownLocked(now, h, p.consecutive == 0)
 		}
 		p.after = t.sent.calls
-		p.strikes++
+		p.consecutive++
 		// A long run of refusals says nothing of the rate to come.
-		t.pacer.searching = t.pacer.searching || p.strikes > maxDoublings
+		t.pacer.searching = t.pacer.searching || p.consecutive > maxDoublings
 	}
 	if retryAfter > 0 {
 		t.pauseLocked(now, retryAfter)
@@ -102,7 +102,7 @@ func (t *Throttle) rejectedLocked(now timeline.Instant, h *Hold, retryAfter time
 func (t *Throttle) slowDownLocked(now timeline.Instant, h *Hold, passedSome bool) {
 	switch {
 	case !t.pacer.on:
-		t.pacer.start(now, t.sent.calls, t.guessRateLocked(now, h), t.habits.tokens(t.flying)/float64(max(t.flying.calls, 1)))
+		t.pacer.start(now, t.sent.calls, t.guessRateLocked(now, h), t.usage.tokens(t.inFlight)/float64(max(t.inFlight.calls, 1)))
 	case passedSome || t.pacer.lead > epsilon && h.sent.calls > t.pacer.after+1:
 		t.pacer.cut(now, t.sent.calls)
 	default:
@@ -123,9 +123,9 @@ func (t *Throttle) guessRateLocked(now timeline.Instant, h *Hold) float64 {
 	stated := math.Inf(1)
 	for i, meters := range [...][]*meter{t.configured, t.reported} {
 		for _, m := range meters {
-			calls := m.limit / max(m.tariff.cost(Batch, h.size().in(m.unit)), 1)
+			calls := m.limit / max(m.charges.cost(Batch, h.size().in(m.unit)), 1)
 			switch {
-			case i == 1 && m.vague():
+			case i == 1 && m.tooShort():
 				stated = min(stated, m.limit/max(h.size().in(m.unit).total(), 1)/max(m.refill.longest, time.Second).Seconds())
 			case i == 0 || m.explains(h.size()):
 				stated = min(stated, calls/m.refill.window.Seconds())

@@ -9,9 +9,9 @@ import (
 
 const (
 	// A cold ramp lets this much input go unanswered, but always from
-	// fewestProbes to mostProbes calls.
-	coldInput                = 8_000
-	fewestProbes, mostProbes = 3, 50
+	// minColdCalls to maxColdCalls calls.
+	coldInput                  = 8_000
+	minColdCalls, maxColdCalls = 3, 50
 	// Some providers charge the output limit on arrival, so a call weighs at
 	// least one token of input for this many of that.
 	outputPerInput = 8
@@ -21,63 +21,63 @@ const (
 	coldShare = 1.0 / 32
 	// rampTime is how long a ramp takes to grow e-fold with time alone.
 	rampTime = 7 * time.Second
-	// mostMadeUp bounds the growth that the first reply to state the limits allows at once.
-	mostMadeUp = 8
+	// maxCatchUp bounds the growth that the first reply to state the limits allows at once.
+	maxCatchUp = 8
 	// rampIdle is the rest after which batch work starts cold again.
 	rampIdle = 2 * time.Minute
 )
 
-// ramp is slow start for batch work: it bounds the calls that no reply has
-// vouched for yet. A header cannot tell who else is about to spend the room it
+// ramp is slow start for batch work: it bounds the calls whose reply has
+// not come yet. A header cannot tell who else is about to spend the room it
 // shows, so that room is taken in steps, each checked by the replies to the last.
 type ramp struct {
-	out      tally // unanswered batch calls
-	load     int64 // their weight
-	earned   int64 // weight allowed on top of coldInput
-	last     timeline.Instant
-	lifted   bool // replies come at once, or never: there is nothing to wait for
-	observed bool
-	vouched  timeline.Instant // it grows with time until then
+	out        tally // unanswered batch calls
+	load       int64 // their weight
+	earned     int64 // weight allowed on top of coldInput
+	last       timeline.Instant
+	off        bool // replies come at once, or never: there is nothing to wait for
+	observed   bool
+	growsUntil timeline.Instant // it grows with time until then
 
-	parked      int64 // the weight of calls that were turned away
-	parkedUntil timeline.Instant
+	heldLoad  int64 // the weight of calls that were turned away
+	heldUntil timeline.Instant
 }
 
 func weight(size tally) int64 {
-	return min(max(size.input, size.output/outputPerInput, coldInput/mostProbes), coldInput/fewestProbes)
+	return min(max(size.input, size.output/outputPerInput, coldInput/maxColdCalls), coldInput/minColdCalls)
 }
 
 // wait lets the ramp grow with time only while replies have lately stated the limits,
 // or if eager: silence may be a queue.
 func (r *ramp) wait(now timeline.Instant, size tally, meters []*meter, eager bool) Wait {
-	if r.lifted {
+	if r.off {
 		return Wait{}
 	}
-	if r.parked > 0 && now < r.parkedUntil && r.load+r.parked+weight(size) > coldInput/4 {
-		return quotaWait(r.parkedUntil.Sub(now))
+	if r.heldLoad > 0 && now < r.heldUntil && r.load+r.heldLoad+weight(size) > coldInput/4 {
+		return quotaWait(r.heldUntil.Sub(now))
 	}
-	if r.load+weight(size) <= coldInput+r.earned || slight(r.out.plus(size), meters) {
+	if r.load+weight(size) <= coldInput+r.earned || withinColdShare(r.out.plus(size), meters) {
 		return Wait{}
 	}
 	next := r.last.Add(rampTime * time.Duration(weight(size)) / time.Duration(r.load))
-	if !eager && max(next, now) >= r.vouched {
+	if !eager && max(next, now) >= r.growsUntil {
 		return Wait{Reason: Slots}
 	}
 	return quotaWait(next.Sub(now))
 }
 
-// park keeps the place of a call that was turned away.
-func (r *ramp) park(now, until timeline.Instant, size tally) {
-	if now >= r.parkedUntil {
-		r.parked, r.parkedUntil = 0, until
+// holdPlace keeps the place of a call that was turned away.
+func (r *ramp) holdPlace(now, until timeline.Instant, size tally) {
+	if now >= r.heldUntil {
+		r.heldLoad, r.heldUntil = 0, until
 	}
-	r.parked += weight(size)
+	r.heldLoad += weight(size)
 }
 
-// slight reports whether calls are a small part of every limit, and some are known.
-func slight(calls tally, meters []*meter) bool {
+// withinColdShare reports whether calls are a small part of every limit, and some are known.
+func withinColdShare(calls tally, meters []*meter) bool {
 	for _, m := range meters {
-		if m.tariff.cost(Batch, calls.in(m.unit)) > coldShare*m.limit {
+		if m.charges.cost(Batch, calls.in(m.unit)) > coldShare*m.limit {
 			return false
 		}
 	}
@@ -100,16 +100,16 @@ func (r *ramp) answered(size tally) {
 }
 
 func (r *ramp) accepted(now timeline.Instant, h *Hold, stated bool) {
-	r.lifted = now.Sub(h.at) < instantly
+	r.off = now.Sub(h.at) < instantly
 	if r.widen(now, h); stated {
-		if now >= r.vouched && h.priority == Batch {
+		if now >= r.growsUntil && h.priority == Batch {
 			// The silence was no queue after all, so some of its growth is made up.
-			growth := min(math.Exp(float64(now.Sub(h.at))/float64(rampTime)), mostMadeUp)
+			growth := min(math.Exp(float64(now.Sub(h.at))/float64(rampTime)), maxCatchUp)
 			r.earned = max(r.earned, int64(growth*float64(min(r.load, coldInput)))-coldInput)
 		}
-		r.vouched = max(r.vouched, now.Add(now.Sub(h.at)))
+		r.growsUntil = max(r.growsUntil, now.Add(now.Sub(h.at)))
 	} else {
-		r.widen(now, h) // no header could blur, so it may double
+		r.widen(now, h) // there is no header to misread, so it may double
 	}
 }
 
@@ -123,11 +123,11 @@ func (r *ramp) widen(now timeline.Instant, h *Hold) {
 
 // unobserved takes note of a call that ended with no reply passed on.
 func (r *ramp) unobserved(now timeline.Instant, h *Hold) {
-	r.lifted = r.lifted || !r.observed
+	r.off = r.off || !r.observed
 	r.widen(now, h)
 }
 
 // restart makes batch work come out of a pause gradually.
 func (r *ramp) restart(at timeline.Instant) {
-	r.earned, r.last, r.lifted = min(r.earned, r.load)/2, at, false
+	r.earned, r.last, r.off = min(r.earned, r.load)/2, at, false
 }

@@ -12,12 +12,12 @@ const instantly = 10 * time.Millisecond
 // jitter is how much longer one call may take to reach the provider than the next.
 const jitter = 50 * time.Millisecond
 
-// likelyReplicas bounds the company that a first header can suggest.
+// likelyReplicas bounds the number of replicas that is inferred from a first header.
 const likelyReplicas = 16
 
 // read applies a header at the moment when its call was sent, and replays the
 // later calls on top. The header of an earlier call than the last says nothing new.
-func (m *meter) read(h *Hold, refused bool, header quota.Limit, sent, flying tally, used amount) {
+func (m *meter) read(h *Hold, refused bool, header quota.Limit, sent, inFlight tally, used amount) {
 	if !m.awaits(h) {
 		return
 	}
@@ -26,8 +26,8 @@ func (m *meter) read(h *Hold, refused bool, header quota.Limit, sent, flying tal
 		return
 	}
 	m.readings++
-	next := reading{at: h.at, sent: h.sent, remaining: float64(header.Remaining), flying: tally{output: h.flying}.in(m.unit).open, refused: refused}
-	between := h.sent.minus(m.last.sent).minus(m.void.takeUpTo(h.sent.calls)).in(m.unit)
+	next := reading{at: h.at, sent: h.sent, remaining: float64(header.Remaining), inFlight: tally{output: h.inFlight}.in(m.unit).open, refused: refused}
+	between := h.sent.minus(m.last.sent).minus(m.uncounted.takeUpTo(h.sent.calls)).in(m.unit)
 	first, resized := m.last.sent.calls == 0, m.resize(h, header)
 	if m.round++; header.Remaining%1000 != 0 || m.unit == quota.Requests {
 		m.round = 0
@@ -42,16 +42,16 @@ func (m *meter) read(h *Hold, refused bool, header quota.Limit, sent, flying tal
 		m.margin.output = used.open
 		m.margin.usual += (next.remaining - m.margin.usual) / 4
 		if first {
-			m.guessTariff(next, between, used)
+			m.guessCharges(next, between, used)
 		} else if !resized && !turned && !refused {
-			m.learnTariff(next, between, used)
+			m.learnCharges(next, between, used)
 		}
 	}
 	if a := h.size().in(m.unit); refused && next.remaining < a.total() {
-		m.tariff.refute(a, m.limit)
+		m.charges.dropDiscount(a, m.limit)
 	}
 	expected := m.expected(sent, first)
-	m.replay(next, sent, flying, first)
+	m.replay(next, sent, inFlight, first)
 	if overtaking {
 		m.allowForOvertaking(h, expected)
 	}
@@ -65,7 +65,7 @@ func (m *meter) learnRefill(h *Hold, header quota.Limit, next reading, between a
 	switch {
 	case !header.HasReset || next.remaining < 0:
 	case header.Reset > 0:
-		turned = r.learn(m.sighting(h, header))
+		turned = r.learn(m.resetSample(h, header))
 	case r.fixed && h.at > r.end.Add(2*r.slack-r.window) && m.at.Add(2*r.slack) < r.end:
 		r.steady = false // a window that is still open would not have been reset
 	case !m.guessed && next.remaining <= m.limit/2:
@@ -73,19 +73,19 @@ func (m *meter) learnRefill(h *Hold, header quota.Limit, next reading, between a
 	}
 	if turned && !resized {
 		// A reset that gave little back was not the end of a fixed window.
-		ours := max(m.tariff.cost(Batch, between), between.firm)
+		ours := max(m.charges.cost(Batch, between), between.firm)
 		before, after := m.limit-m.last.remaining, m.limit-next.remaining-ours
 		if m.last.refused || h.at.Sub(ended) > r.window/4 {
 			before = 0 // a sliding one may have emptied since
 		}
 		r.judge(before/m.limit, after/m.limit)
-		m.carried, m.scouting = m.limit-next.remaining, false
+		m.carried, m.unconfirmed = m.limit-next.remaining, false
 	}
 	r.decide()
-	if m.binding && r.clueless() && !next.refused && m.limit == 1 {
-		r.quicken() // what remains of a limit of 1 shows nothing, so only trying can
+	if m.binding && r.lacksResets() && !next.refused && m.limit == 1 {
+		r.halveGuess() // what remains of a limit of 1 shows nothing, so only trying can
 	}
-	m.binding, m.scouting = false, m.scouting && r.fixed
+	m.binding, m.unconfirmed = false, m.unconfirmed && r.fixed
 	return turned
 }
 
@@ -106,7 +106,7 @@ func (m *meter) expected(sent tally, first bool) [2]float64 {
 func (m *meter) allowForOvertaking(h *Hold, expected [2]float64) {
 	share := min(float64(h.ahead)/float64(h.sent.calls), 1)
 	for p, level := range m.level {
-		missing := share * m.tariff.cost(Priority(p), h.sent.in(m.unit))
+		missing := share * m.charges.cost(Priority(p), h.sent.in(m.unit))
 		m.set(Priority(p), max(min(level, expected[p]), level-missing))
 	}
 }
@@ -148,27 +148,27 @@ func (m *meter) resize(h *Hold, header quota.Limit) bool {
 	return true
 }
 
-func (m *meter) sighting(h *Hold, header quota.Limit) sighting {
-	s := sighting{sent: h.at, heard: m.at, reset: header.Reset}
+func (m *meter) resetSample(h *Hold, header quota.Limit) resetSample {
+	s := resetSample{sent: h.at, heard: m.at, reset: header.Reset}
 	if !m.guessed {
 		used := m.limit - float64(header.Remaining)
-		s.usedMin, s.usedMax = (used-m.grain())/m.limit, (used+m.grain())/m.limit
+		s.usedMin, s.usedMax = (used-m.roundingStep())/m.limit, (used+m.roundingStep())/m.limit
 	}
 	return s
 }
 
-// guessTariff takes what is missing at the first reading for the work of
+// guessCharges takes what is missing at the first reading for the work of
 // replicas that started with us. If it is not, later readings soon outweigh it.
-func (m *meter) guessTariff(first reading, sent, used amount) {
+func (m *meter) guessCharges(first reading, sent, used amount) {
 	if ours := sent.total(); ours <= m.limit {
 		drop := max(min(m.limit-first.remaining, likelyReplicas*ours), ours)
-		m.tariff.learn(change{drop: drop, sent: sent}, m.limit, used)
+		m.charges.learn(change{drop: drop, sent: sent}, m.limit, used)
 	}
 }
 
-// learnTariff compares what left the limit between two readings with what we
+// learnCharges compares what left the limit between two readings with what we
 // sent between them.
-func (m *meter) learnTariff(next reading, sent, used amount) {
+func (m *meter) learnCharges(next reading, sent, used amount) {
 	if sent.firm < 0 || sent.open < 0 {
 		return
 	}
@@ -177,29 +177,29 @@ func (m *meter) learnTariff(next reading, sent, used amount) {
 	// only within bounds. Inside them, nothing speaks against our own count.
 	most := m.last.remaining + refilled - next.remaining
 	least := min(most, m.limit-next.remaining)
-	flying := next.flying - m.last.flying
-	own := m.tariff.cost(Interactive, sent) + m.tariff.deposit*flying
+	inFlight := next.inFlight - m.last.inFlight
+	own := m.charges.cost(Interactive, sent) + m.charges.deposit*inFlight
 	drop := min(max(own, least), most)
 	if !m.refill.known() && drop < -m.limit/4 {
 		return // a window that we know nothing of has turned over
 	}
 	m.margin.demand = max(m.margin.demand+drop-own, 0)
-	m.tariff.learn(change{drop, sent, flying}, m.limit, used)
-	if m.refill.clueless() && sent.firm > 0 && m.tariff.scale[Batch] < 0.6*min(used.firm, 1) {
-		m.refill.quicken()
-		m.tariff = newTariff()
+	m.charges.learn(change{drop, sent, inFlight}, m.limit, used)
+	if m.refill.lacksResets() && sent.firm > 0 && m.charges.scale[Batch] < 0.6*min(used.firm, 1) {
+		m.refill.halveGuess()
+		m.charges = newChargeModel()
 	}
 	if m.unit == quota.Requests && m.refill.known() {
-		m.tariff.scale = [2]float64{1, max(m.tariff.scale[Batch], 1)} // no request is less than one
+		m.charges.scale = [2]float64{1, max(m.charges.scale[Batch], 1)} // no request is less than one
 	}
 }
 
 // replay sets the level from a reading and the calls sent after it.
-func (m *meter) replay(r reading, sent, flying tally, first bool) {
-	since := sent.minus(r.sent).minus(m.void.total()).in(m.unit)
-	base := r.remaining - m.tariff.deposit*(flying.in(m.unit).open-r.flying)
+func (m *meter) replay(r reading, sent, inFlight tally, first bool) {
+	since := sent.minus(r.sent).minus(m.uncounted.total()).in(m.unit)
+	base := r.remaining - m.charges.deposit*(inFlight.in(m.unit).open-r.inFlight)
 	if m.round >= 8 {
-		base -= m.grain() / 2
+		base -= m.roundingStep() / 2
 	}
 	if !m.refill.fixed {
 		base += m.perWindow() * float64(max(m.at.Sub(r.at)-jitter, 0)) / float64(m.refill.window)
@@ -215,6 +215,6 @@ func (m *meter) replay(r reading, sent, flying tally, first bool) {
 		if !first && !m.refill.fixed && m.fullAt[p] >= r.sent.calls {
 			ceiling = min(ceiling, m.level[p])
 		}
-		m.set(Priority(p), min(base-m.tariff.cost(Priority(p), since), ceiling))
+		m.set(Priority(p), min(base-m.charges.cost(Priority(p), since), ceiling))
 	}
 }

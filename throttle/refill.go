@@ -30,10 +30,10 @@ func (s *span) narrow(other span) (agreed bool) {
 	return true
 }
 
-// sighting is one reset header. The reset counts from some moment between sent
+// resetSample is one reset header. The reset counts from some moment between sent
 // and heard: from the first if the provider gave a duration, from the second if
 // it gave a time.
-type sighting struct {
+type resetSample struct {
 	sent, heard      timeline.Instant
 	reset            time.Duration
 	usedMin, usedMax float64 // the share of the limit in use; 0 if unknown
@@ -78,7 +78,7 @@ func newRefill(stated time.Duration) refill {
 
 func (r *refill) known() bool { return r.stated > 0 || r.seen && r.doubts == 0 }
 
-func (r *refill) clueless() bool { return r.stated == 0 && !r.seen }
+func (r *refill) lacksResets() bool { return r.stated == 0 && !r.seen }
 
 // sliding reports whether the limit has resets like a window's, but is not whole after them.
 func (r *refill) sliding() bool { return r.doubts > 0 }
@@ -94,15 +94,15 @@ func (r *refill) judge(before, after float64) {
 	}
 }
 
-// quicken halves a guessed window, for a limit that comes back faster.
-func (r *refill) quicken() {
+// halveGuess halves a guessed window, for a limit that comes back faster.
+func (r *refill) halveGuess() {
 	r.guess = max(r.guess/2, 100*time.Millisecond)
 	r.decide()
 }
 
-// learn weighs a sighting, and reports whether a fixed window has turned over
+// learn takes in a reset header, and reports whether a fixed window has turned over
 // since the one before.
-func (r *refill) learn(s sighting) (turned bool) {
+func (r *refill) learn(s resetSample) (turned bool) {
 	s.reset = min(s.reset, 400*24*time.Hour)
 	r.slack = rounding(s)
 	if r.slack == time.Second {
@@ -143,7 +143,7 @@ func (r *refill) learn(s sighting) (turned bool) {
 }
 
 // rounding returns how far a reset may be off.
-func rounding(s sighting) time.Duration {
+func rounding(s resetSample) time.Duration {
 	endsOnSecond := time.Duration(s.heard.Add(s.reset))%time.Second <= time.Millisecond
 	if s.reset%time.Second == 0 || endsOnSecond {
 		return time.Second
@@ -151,7 +151,7 @@ func rounding(s sighting) time.Duration {
 	return jitter
 }
 
-func (r *refill) impliedWindows(s sighting) span {
+func (r *refill) impliedWindows(s resetSample) span {
 	windows := span{0, math.Inf(1)}
 	if s.usedMax > 0 {
 		windows.lo = float64(max(s.reset-r.slack, 0)) / s.usedMax
@@ -175,7 +175,7 @@ func (r *refill) usualWindow() time.Duration {
 // likelyBucket reports whether a usual window fits s. When little is in use,
 // the allowance for rounding lets any long window fit, so a long one must also
 // fit the count as it is stated.
-func (r *refill) likelyBucket(s sighting) bool {
+func (r *refill) likelyBucket(s resetSample) bool {
 	window := r.usualWindow()
 	if window <= time.Minute || r.stated > 0 {
 		return window > 0
@@ -190,7 +190,7 @@ func (r *refill) decide() {
 	switch {
 	case r.stated > 0:
 		r.window = r.stated
-	case r.clueless():
+	case r.lacksResets():
 		r.window = r.guess
 	case r.fixed || r.doubts > 0:
 		r.window = r.period()

@@ -17,8 +17,8 @@ type Status struct {
 	// ReserveInUse is the share of the reserve that is spent, from 0 to 1, in
 	// the limit or the slots where that is highest.
 	ReserveInUse float64
-	// Pace is the calls per second to which refusals have steered the route, or 0
-	// when they do not.
+	// Pace is the rate, in calls per second, that was learned from refusals and at
+	// which calls are now spaced. It is 0 if calls are not being spaced.
 	Pace float64
 	// Concurrency is the number of calls in flight at which batch work waits,
 	// because the server was seen to queue. It is 0 until a queue has been seen.
@@ -43,7 +43,7 @@ func (t *Throttle) Status() Status {
 	defer t.mu.Unlock()
 	now := t.clock.Now()
 
-	s := Status{PausedFor: max(t.pause.asked.Sub(now), 0), InFlight: int(t.flying.calls)}
+	s := Status{PausedFor: max(t.pause.asked.Sub(now), 0), InFlight: int(t.inFlight.calls)}
 	if reserved := t.slots[Interactive] - t.slots[Batch]; reserved > 0 {
 		s.ReserveInUse = float64(s.InFlight-t.slots[Batch]) / float64(reserved)
 	}

@@ -25,18 +25,18 @@ type Throttle struct {
 	freeCacheReads bool
 	maxPause       time.Duration
 
-	sent        tally // every call so far; sent.calls numbers them
-	flying      tally // calls that have not ended
-	batchFlying int   // those of them that are batch calls
-	unanswered  int   // those of them whose headers may still come
-	probe       int64 // the number of the probe in flight, or 0
+	sent          tally // every call so far; sent.calls numbers them
+	inFlight      tally // calls that have not ended
+	batchInFlight int   // those of them that are batch calls
+	unanswered    int   // those of them whose headers may still come
+	probe         int64 // the number of the probe in flight, or 0
 
 	recent recent
 
 	// What headers and the caller state.
 	configured []*meter
 	reported   []*meter
-	habits     habits
+	usage      usageRatios
 	// What refusals show.
 	pause    pause
 	pacer    pacer
@@ -48,7 +48,7 @@ type Throttle struct {
 
 // New returns a Throttle that knows nothing of its provider yet.
 func New(cfg Config) (*Throttle, error) {
-	t := &Throttle{clock: timeline.NewReader(cfg.Clock), concurrency: concurrency{calm: brisk}}
+	t := &Throttle{clock: timeline.NewReader(cfg.Clock), concurrency: concurrency{clearRounds: fastGrowthRounds}}
 	if err := t.Reconfigure(cfg); err != nil {
 		return nil, err
 	}
@@ -119,8 +119,8 @@ func (t *Throttle) Admit(call Call) (Hold, error) {
 		t.probe = t.sent.calls
 	}
 	hold := Hold{
-		throttle: t, at: now, sent: t.sent, input: size.input, output: size.output, flying: t.flying.output,
-		priority: call.Priority, ahead: uint16(min(t.unanswered-1, math.MaxUint16)), unspaced: t.ramp.lifted, promised: call.Observed,
+		throttle: t, at: now, sent: t.sent, input: size.input, output: size.output, inFlight: t.inFlight.output,
+		priority: call.Priority, ahead: uint16(min(t.unanswered-1, math.MaxUint16)), unspaced: t.ramp.off, promised: call.Observed,
 	}
 	t.mu.Unlock()
 	return hold, nil
@@ -134,12 +134,12 @@ func (t *Throttle) checkLocked(now timeline.Instant, p Priority, size tally) (wa
 			return wait, false
 		}
 	}
-	// The reserved slots are kept free, not merely out of batch hands.
-	if t.slots[p] > 0 && t.flying.calls >= int64(t.slots[p]) {
+	// Interactive calls count too, so batch work always leaves the reserved slots free.
+	if t.slots[p] > 0 && t.inFlight.calls >= int64(t.slots[p]) {
 		return Wait{Reason: Slots}, false
 	}
 	// A guess must not let interactive calls shut batch work out altogether.
-	if p == Batch && t.learning && t.batchFlying > 0 && t.concurrency.full(t.flying.calls) {
+	if p == Batch && t.learning && t.batchInFlight > 0 && t.concurrency.full(t.inFlight.calls) {
 		return Wait{Reason: Slots}, false
 	}
 	if p == Batch && !t.bounded {
@@ -189,7 +189,7 @@ func (t *Throttle) configuredWaitLocked(m *meter, p Priority, size tally) Wait {
 		return Wait{}
 	}
 	t.concurrency.limited = true
-	refundable := t.flying.in(m.unit).total()
+	refundable := t.inFlight.in(m.unit).total()
 	return Wait{Reason: Quota, For: m.timeToGain(short), AtLeast: m.timeToGain(short - refundable)}
 }
 
@@ -198,7 +198,7 @@ func (t *Throttle) reportedWaitLocked(m *meter, p Priority, size tally) Wait {
 	if m.tooLarge(a) {
 		return Wait{Reason: TooLarge}
 	}
-	if m.vague() || !m.refill.known() && slices.ContainsFunc(t.configured, func(c *meter) bool { return c.unit == m.unit }) {
+	if m.tooShort() || !m.refill.known() && slices.ContainsFunc(t.configured, func(c *meter) bool { return c.unit == m.unit }) {
 		return Wait{} // the pacer or the caller knows better
 	}
 	if p == Batch && m.last.refused && m.refill.sliding() && t.unanswered > 0 {
@@ -206,11 +206,11 @@ func (t *Throttle) reportedWaitLocked(m *meter, p Priority, size tally) Wait {
 	}
 	var kept, extra float64
 	if p == Batch {
-		kept, extra = m.held(t.reserve, t.flying)
+		kept, extra = m.held(t.reserve, t.inFlight)
 	}
 	short := m.shortfall(p, a, kept, extra)
 	if short <= 0 {
-		if p == Batch && !t.ramp.lifted {
+		if p == Batch && !t.ramp.off {
 			return quotaWait(min(m.spacingWait(), t.maxPause))
 		}
 		return Wait{}
@@ -224,8 +224,8 @@ func (t *Throttle) reportedWaitLocked(m *meter, p Priority, size tally) Wait {
 		wait.AtLeast = min(m.timeToGain(certain), stale)
 	case m.readings >= minMemory:
 		// Replies can give back no more than the calls since the last header took.
-		since, flying := t.sent.minus(m.last.sent).in(m.unit), t.flying.in(m.unit)
-		wait.AtLeast = min(m.timeToGain(certain-max(m.tariff.cost(p, since), 0)-m.tariff.deposit*flying.open), stale)
+		since, inFlight := t.sent.minus(m.last.sent).in(m.unit), t.inFlight.in(m.unit)
+		wait.AtLeast = min(m.timeToGain(certain-max(m.charges.cost(p, since), 0)-m.charges.deposit*inFlight.open), stale)
 	}
 	if m.refill.fixed && certain <= 0 {
 		// What is held back shrinks as the window passes.
@@ -243,10 +243,10 @@ func (t *Throttle) takeLocked(now timeline.Instant, p Priority, size tally) {
 	t.recent.advance(now, t.sent.calls)
 	t.recent.unanswered[0]++
 	t.sent = t.sent.plus(size)
-	t.flying = t.flying.plus(size)
-	t.concurrency.peak = max(t.concurrency.peak, t.flying.calls)
+	t.inFlight = t.inFlight.plus(size)
+	t.concurrency.peak = max(t.concurrency.peak, t.inFlight.calls)
 	if t.pacer.on {
-		t.pacer.take(now, p, t.sent.calls, t.habits.tokens(size))
+		t.pacer.take(now, p, t.sent.calls, t.usage.tokens(size))
 	}
 	t.unanswered++
 	for _, m := range t.configured {
@@ -256,7 +256,7 @@ func (t *Throttle) takeLocked(now timeline.Instant, p Priority, size tally) {
 		m.take(p, size)
 	}
 	if p == Batch {
-		t.batchFlying++
+		t.batchInFlight++
 		t.ramp.take(now, size)
 	}
 }
@@ -268,7 +268,7 @@ func quotaWait(d time.Duration) Wait {
 	return Wait{Reason: Quota, For: d}
 }
 
-// longer returns the wait that satisfies both, under the graver reason.
+// longer returns the wait that satisfies both, with the more serious reason.
 func (w Wait) longer(other Wait) Wait {
 	reason := max(w.Reason, other.Reason)
 	if reason == TooLarge {
