@@ -142,20 +142,20 @@ func (b *batch) moveTo(ctx context.Context, state batchState, writes *pgx.Batch)
 	return b.commit(ctx, writes)
 }
 
-// census sums up the requests that are still in a batch.
-type census struct {
+// counts sums up the requests that are still in a batch.
+type counts struct {
 	Lines, Cancelled int
 	Units            int64
 	Late             bool
 }
 
-func (b *batch) census(ctx context.Context) (census, error) {
-	rows, err := query[census](ctx, b.Client, `
+func (b *batch) counts(ctx context.Context) (counts, error) {
+	rows, err := query[counts](ctx, b.Client, `
 		SELECT count(*), count(*) FILTER (WHERE cancelled), coalesce(sum(units), 0)::bigint,
 			coalesce(bool_or(cutoff <= $2 AND NOT cancelled), false)
 		FROM {schema}.requests WHERE batch_id = $1`, b.ID, b.now())
 	if err != nil {
-		return census{}, err
+		return counts{}, err
 	}
 	return rows[0], nil
 }

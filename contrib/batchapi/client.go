@@ -19,48 +19,57 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// Config configures a Client. All replicas should have the same.
+// Config configures a Client. Give every replica the same settings.
 type Config struct {
-	// Pool is required.
+	// Pool connects to the PostgreSQL database that keeps the requests. It is required.
 	Pool *pgxpool.Pool
-	// Schema holds the tables, River's among them, and nothing else. Empty means "llmsched_batch".
+	// Schema names the PostgreSQL schema for this package's tables and its own River tables.
+	// Keep nothing else in it. Empty means "llmsched_batch".
 	Schema string
-	// Scheduler is required, and must have Stores.Budgets.
+	// Scheduler supplies plans, prices and budgets, and runs the live calls. It is required,
+	// and must have been configured with Stores.Budgets.
 	Scheduler *scheduler.Scheduler
-	// OpenAI and Anthropic are clients that do not use the scheduler's transport. At least
-	// one is required. Each must stay with one account while work is open.
+	// OpenAI and Anthropic are the SDK clients. At least one is required. They must not use
+	// the scheduler's transport, or change accounts while any request is open.
 	OpenAI    *openai.Client
 	Anthropic *anthropic.Client
 
-	// Handler is given each request's outcome, at least once. After an error or a panic it
-	// is given it again later. Run needs it.
+	// Handler receives each request's result at least once. If it returns an error or panics,
+	// it receives the same result again later. [Client.Run] requires it.
 	Handler func(context.Context, Result) error
-	// OnError is told of failures that will be tried again. Nil logs them to slog's default.
+	// OnError receives the errors of background work, which is then tried again. Nil logs
+	// them with slog's default logger.
 	OnError func(context.Context, error)
 
-	// Margin is the time kept before a deadline to cancel a late batch and run the rest
-	// live. A request enters a batch only with twice that left. Zero means 1 hour.
+	// Margin is how long before a request's deadline its unfinished batch is cancelled, so
+	// that it can still run as a live call. A request enters a batch only if its deadline is
+	// more than twice the margin away. Zero means 1 hour.
 	Margin time.Duration
-	// Poll is how often batches are packed and looked at, in wall time. Zero means 30 s.
+	// Poll is how often new batches are made and open ones are checked. It is measured in
+	// real time, whatever the scheduler's clock. Zero means 30 s.
 	Poll time.Duration
-	// Workers bounds this replica's live calls, and apart from them its calls of Handler.
-	// Zero means 32.
+	// Workers is the most live calls that this replica makes at once, and also the most
+	// calls of Handler. Zero means 32.
 	Workers int
 
-	// MaxLines and MaxBytes bound one batch, and so one request. Zero means 10,000 and
-	// 32 MiB. The most allowed are 50,000 and 200 MB.
-	MaxLines, MaxBytes int
-	// QueueTokens is OpenAI's limit on enqueued input tokens, by model, and QueueRequests is
-	// Anthropic's on waiting requests. Zero means that it is learned when a batch fails for it.
-	QueueTokens   map[string]int64
+	// MaxLines is the most requests in one batch, up to 50,000. Zero means 10,000.
+	MaxLines int
+	// MaxBytes is the largest size of one batch, and so of one request, up to 200 MB. Zero
+	// means 32 MiB.
+	MaxBytes int
+	// QueueTokens is your OpenAI account's limit on enqueued input tokens, by model. The limit
+	// of a model that is not listed is learned when OpenAI refuses a batch for exceeding it.
+	QueueTokens map[string]int64
+	// QueueRequests is your Anthropic account's limit on waiting requests. Zero means that it
+	// is learned in the same way.
 	QueueRequests int64
 }
 
 // The tighter of the two providers' limits on one batch.
 const (
-	mostLines  = 50_000
-	mostInputs = 50_000 // of embeddings
-	mostBytes  = 200_000_000
+	maxBatchLines  = 50_000
+	maxBatchInputs = 50_000 // of embeddings
+	maxBatchBytes  = 200_000_000
 )
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
@@ -81,10 +90,10 @@ func (cfg *Config) validate() error {
 		return badField("Poll is %v; it must be from 10ms to a quarter of Margin, which is %v", cfg.Poll, cfg.Margin)
 	case cfg.Workers < 0 || cfg.Workers > 10_000:
 		return badField("Workers is %d; it must be from 0 to 10000", cfg.Workers)
-	case cfg.MaxLines < 0 || cfg.MaxLines > mostLines:
-		return badField("MaxLines is %d; it must be from 0 to %d", cfg.MaxLines, mostLines)
-	case cfg.MaxBytes <= lineOverhead || cfg.MaxBytes > mostBytes:
-		return badField("MaxBytes is %d; it must be above %d and at most %d", cfg.MaxBytes, lineOverhead, mostBytes)
+	case cfg.MaxLines < 0 || cfg.MaxLines > maxBatchLines:
+		return badField("MaxLines is %d; it must be from 0 to %d", cfg.MaxLines, maxBatchLines)
+	case cfg.MaxBytes <= lineOverhead || cfg.MaxBytes > maxBatchBytes:
+		return badField("MaxBytes is %d; it must be above %d and at most %d", cfg.MaxBytes, lineOverhead, maxBatchBytes)
 	case cfg.QueueRequests < 0:
 		return badField("QueueRequests is negative (%d)", cfg.QueueRequests)
 	}
@@ -96,7 +105,7 @@ func (cfg *Config) validate() error {
 	return nil
 }
 
-// Client takes requests and, in Run, carries them out.
+// Client stores requests, and carries them out while [Client.Run] is running.
 type Client struct {
 	cfg       Config
 	providers map[string]provider
@@ -120,7 +129,7 @@ func New(ctx context.Context, cfg Config) (*Client, error) {
 		cfg.OnError = func(ctx context.Context, err error) { slog.ErrorContext(ctx, err.Error()) }
 	}
 	c := &Client{cfg: cfg, providers: map[string]provider{}}
-	c.quoter = transport.New(cfg.Scheduler, nil, transport.MaxBodyBytes(mostBytes),
+	c.quoter = transport.New(cfg.Scheduler, nil, transport.MaxBodyBytes(maxBatchBytes),
 		transport.Providers(map[string]string{openAIName: openAIName, anthropicName: anthropicName}))
 	if cfg.OpenAI != nil {
 		c.providers[openAIName] = openAI{cfg.OpenAI}

@@ -48,7 +48,7 @@ func (b *batch) poll(ctx context.Context) error {
 	case p.ending:
 		return nil
 	}
-	now, err := b.census(ctx)
+	now, err := b.counts(ctx)
 	if err == nil && (now.Late || 2*now.Cancelled > now.Lines) {
 		if err = b.api.cancel(remote, b.RemoteID); err != nil {
 			err = fmt.Errorf("cancelling it: %w", err)
@@ -115,7 +115,7 @@ func (b *batch) settle(ctx context.Context, answers map[int64]*answer) error {
 		a := answers[l.ID]
 		o := outcome{Kind: replied, Reply: a.reply}
 		if a.failure != nil {
-			if b.isPassing(a.failure) && l.Failures+1 < mostFailures {
+			if b.isTemporary(a.failure) && l.Failures+1 < mostFailures {
 				w.Queue(b.sql(`UPDATE {schema}.requests SET failures = failures + 1 WHERE id = $1`), l.ID)
 				w.Queue(b.sql(leaveBatch), []int64{l.ID})
 				continue
@@ -140,8 +140,8 @@ func (b *batch) charge(ctx context.Context, l *line, a *answer) error {
 	return b.cfg.Scheduler.SettleBudget(ctx, r, &result)
 }
 
-// isPassing reports whether a failure is the provider's own trouble, which a later try may miss.
-func (c *Client) isPassing(err error) bool {
+// isTemporary reports whether a failure is the provider's own trouble, which a later try may miss.
+func (c *Client) isTemporary(err error) bool {
 	class := c.cfg.Scheduler.Classify(err)
 	return class == scheduler.ClassRateLimit || class == scheduler.ClassOutage || class == scheduler.ClassBilling
 }

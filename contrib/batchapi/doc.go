@@ -9,7 +9,7 @@
 //
 // # Guarantees
 //
-//   - Every accepted request gets one outcome, which is delivered at least once.
+//   - Every accepted request gets one result, which is delivered at least once.
 //   - A request's cost is held in its tenant's budgets before it is sent, and stays held
 //     across restarts.
 //   - A request that the provider may have billed is never sent again.
@@ -17,8 +17,9 @@
 //
 // # What it does not promise
 //
-// Where it must choose, it misses a deadline rather than pay twice. It has been tested
-// against a fake and against recordings, and never against a live provider.
+// If it cannot tell whether the provider has a request, it waits to find out and may miss
+// the deadline, so that nothing is paid for twice. It has been tested against a fake and
+// against recordings, and never against a live provider.
 //
 // A Client is safe for concurrent use, and any number of replicas may share its tables.
 package batchapi

@@ -76,7 +76,7 @@ func (b *batch) reserve(ctx context.Context) error {
 	if err := b.evict(ctx, false); err != nil {
 		return err
 	}
-	left, err := b.census(ctx)
+	left, err := b.counts(ctx)
 	if err != nil {
 		return err
 	}

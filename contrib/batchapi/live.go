@@ -16,8 +16,8 @@ import (
 const (
 	// liveWait is how long a call keeps a worker while it waits for a permit.
 	liveWait = 5 * time.Second
-	// keepTrying is how long the database gets to take what a live call came to.
-	keepTrying = time.Minute
+	// persistTimeout is how long the database gets to take what a live call came to.
+	persistTimeout = time.Minute
 )
 
 type liveArgs struct {
@@ -97,7 +97,7 @@ func (l *liveCall) run(ctx context.Context) (again time.Duration, err error) {
 	switch {
 	case l.ended:
 		return 0, nil
-	case isFailure && !l.isPassing(failure):
+	case isFailure && !l.isTemporary(failure):
 		l.Sent = true
 		return 0, l.end(ctx, failure.outcome())
 	case isRefusal && isFinal(no):
@@ -151,7 +151,7 @@ func (send roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { 
 func (l *liveCall) meter(tracker *sendTracker) middleware {
 	return func(req *http.Request, next func(*http.Request) (*http.Response, error)) (*http.Response, error) {
 		tracked := roundTripper(func(req *http.Request) (*http.Response, error) { return tracker.roundTrip(req, next) })
-		return transport.New(l.cfg.Scheduler, tracked, transport.MaxBodyBytes(mostBytes),
+		return transport.New(l.cfg.Scheduler, tracked, transport.MaxBodyBytes(maxBatchBytes),
 			transport.Providers(map[string]string{req.URL.Hostname(): l.Endpoint.provider()})).RoundTrip(req)
 	}
 }
@@ -165,7 +165,7 @@ func (l *liveCall) end(ctx context.Context, o outcome) error {
 
 // persist outlasts ctx and a short outage, since what it writes is known nowhere else.
 func (l *liveCall) persist(ctx context.Context, statement string, args ...any) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), keepTrying)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistTimeout)
 	defer cancel()
 	for {
 		if _, err := l.exec(ctx, statement, args...); err == nil || !sleep(ctx, l.tick()) {

@@ -36,8 +36,8 @@ type candidate struct {
 	Inputs, Bytes, Peers int
 }
 
-// contender is a tenant with waiting requests in a lane.
-type contender struct {
+// tenantBacklog is a tenant with waiting requests in a lane.
+type tenantBacklog struct {
 	name     string
 	backlog  int // counted up to just above mediumBacklog
 	plan     scheduler.Plan
@@ -48,19 +48,19 @@ type contender struct {
 	suspects int
 }
 
-func (t *contender) bulk() bool { return t.backlog > smallBacklog }
+func (t *tenantBacklog) bulk() bool { return t.backlog > smallBacklog }
 
-// contenders is a heap, with the least served on top.
-type contenders []*contender
+// backlogHeap is a heap, with the least served on top.
+type backlogHeap []*tenantBacklog
 
-func (h contenders) Len() int      { return len(h) }
-func (h contenders) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *contenders) Push(t any)   { *h = append(*h, t.(*contender)) }
-func (h contenders) Less(i, j int) bool {
+func (h backlogHeap) Len() int      { return len(h) }
+func (h backlogHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *backlogHeap) Push(t any)   { *h = append(*h, t.(*tenantBacklog)) }
+func (h backlogHeap) Less(i, j int) bool {
 	return cmp.Or(cmp.Compare(h[i].served, h[j].served), cmp.Compare(h[i].backlog, h[j].backlog)) < 0
 }
 
-func (h *contenders) Pop() any {
+func (h *backlogHeap) Pop() any {
 	t := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return t
@@ -123,7 +123,7 @@ func (p *planner) pack(ctx context.Context) error {
 	// Lanes can share a quota, so none may always be first.
 	mathrand.Shuffle(len(backlogs), func(i, j int) { backlogs[i], backlogs[j] = backlogs[j], backlogs[i] })
 	var order []lane
-	lanes := map[lane]contenders{}
+	lanes := map[lane]backlogHeap{}
 	for _, b := range backlogs {
 		plan, planErr := p.cfg.Scheduler.Plan(ctx, b.Tenant)
 		if planErr == nil {
@@ -137,7 +137,7 @@ func (p *planner) pack(ctx context.Context) error {
 		if lanes[b.Lane] == nil {
 			order = append(order, b.Lane)
 		}
-		lanes[b.Lane] = append(lanes[b.Lane], &contender{name: b.Tenant, backlog: b.Backlog, plan: plan, served: p.ahead[b.Lane][b.Tenant]})
+		lanes[b.Lane] = append(lanes[b.Lane], &tenantBacklog{name: b.Tenant, backlog: b.Backlog, plan: plan, served: p.ahead[b.Lane][b.Tenant]})
 	}
 	p.ahead = map[lane]map[string]float64{}
 	for _, l := range order {
@@ -174,7 +174,7 @@ func (c *Client) parkArgs(tenant string, why scheduler.Reason) []any {
 
 // run is start-time fair queueing: the least served tenant gives the next request, which
 // is its most urgent one.
-func (r *round) run(ctx context.Context, all contenders) (err error) {
+func (r *round) run(ctx context.Context, all backlogHeap) (err error) {
 	if r.room, err = r.roomIn(ctx, r.lane); err != nil {
 		return err
 	}
@@ -219,11 +219,11 @@ func (r *round) run(ctx context.Context, all contenders) (err error) {
 }
 
 func (r *round) fits(c *candidate, bulk bool) bool {
-	return r.room.fits(c.Units, bulk) && (r.lines == 0 || r.bytes+c.Bytes <= r.cfg.MaxBytes && r.inputs+c.Inputs <= mostInputs)
+	return r.room.fits(c.Units, bulk) && (r.lines == 0 || r.bytes+c.Bytes <= r.cfg.MaxBytes && r.inputs+c.Inputs <= maxBatchInputs)
 }
 
 // fill reads a tenant's next requests, in pages that grow with what it has been given.
-func (r *round) fill(ctx context.Context, t *contender) (err error) {
+func (r *round) fill(ctx context.Context, t *tenantBacklog) (err error) {
 	if len(t.next) > 0 || t.read >= t.backlog && t.backlog <= mediumBacklog {
 		return nil
 	}
@@ -241,7 +241,7 @@ func (r *round) fill(ctx context.Context, t *contender) (err error) {
 }
 
 // add puts a request in a draft, unless its tenant has had enough suspect ones.
-func (r *round) add(t *contender, c *candidate) bool {
+func (r *round) add(t *tenantBacklog, c *candidate) bool {
 	k := kind{bulk: t.bulk(), huge: t.backlog > mediumBacklog, peers: c.Peers}
 	k.urgency = bits.Len64(uint64(min(max(c.Cutoff.Sub(r.now), 0), 24*time.Hour) / (3 * time.Hour)))
 	if k.peers > 0 {

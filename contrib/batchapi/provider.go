@@ -66,7 +66,7 @@ type answer struct {
 	failure             *rejection
 }
 
-// rejection is a provider's "no". Its text has only the status and the code, since the
+// rejection is a provider's error reply. Its text has only the status and the code, since the
 // provider's own can quote a prompt.
 type rejection struct {
 	scheduler.Failure
@@ -100,15 +100,15 @@ func unlessGone(err error) error {
 	return err
 }
 
-// mostLineBytes bounds one result. The largest real ones are 2,048 embeddings as text.
-const mostLineBytes = 256 << 20
+// maxResultBytes bounds one result. The largest real ones are 2,048 embeddings as text.
+const maxResultBytes = 256 << 20
 
 // readResults streams JSON Lines, and closes the body. A line that parse cannot read is
 // skipped, so that it holds up no other; the provider's count shows if it was a reply.
 func readResults(body io.ReadCloser, parse func([]byte) *answer, yield func(*answer) error) error {
 	defer body.Close()
 	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, mostLineBytes)
+	lines.Buffer(nil, maxResultBytes)
 	for lines.Scan() {
 		if a := parse(lines.Bytes()); a != nil {
 			if err := yield(a); err != nil {

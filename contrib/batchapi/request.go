@@ -42,9 +42,11 @@ func (e Endpoint) path() string { return string(e)[len(e.provider()):] }
 
 // Request is one model call that can wait.
 type Request struct {
-	// Tenant pays for it, and ID is your name for it. Each is 1 to 512 bytes of UTF-8 without NUL.
+	// Tenant is who pays for the request, and ID is your name for it. Each must be 1 to 512
+	// bytes of UTF-8 without NUL.
 	Tenant, ID string
-	Endpoint   Endpoint
+	// Endpoint is the API that Body is written for.
+	Endpoint Endpoint
 	// Body is the JSON that you would post to the endpoint. If the tenant has a cap, it must
 	// state an output limit.
 	Body []byte
@@ -57,8 +59,8 @@ type Request struct {
 	Tags map[string]string
 }
 
-// ErrDuplicate matches the error for an ID under which the tenant has a request that has
-// yet to be delivered. That request stands, and the caller's transaction is unharmed.
+// ErrDuplicate means that the tenant already has a request with this ID, whose result has
+// not been delivered yet. That request is unchanged, and your transaction can go on.
 var ErrDuplicate = errors.New("the tenant has an open request with this ID")
 
 const (
@@ -68,13 +70,15 @@ const (
 	lineOverhead = 200
 )
 
-// Submit stores a request, whose outcome goes to Config.Handler. The error for one that
-// is malformed matches scheduler.ErrInvalidCall, or else scheduler.ErrTooLarge.
+// Submit stores a request. Its result goes to Config.Handler later. The error matches
+// [scheduler.ErrInvalidCall] for a malformed request, [scheduler.ErrTooLarge] for one that
+// fits in no batch, and [ErrDuplicate] for an ID that is in use.
 func (c *Client) Submit(ctx context.Context, r Request) error {
 	return c.submit(ctx, c.cfg.Pool.Exec, &r)
 }
 
-// SubmitTx is Submit in your transaction. Nothing is sent unless that commits.
+// SubmitTx is like [Client.Submit], but stores the request in your transaction. Nothing is
+// sent unless the transaction commits.
 func (c *Client) SubmitTx(ctx context.Context, tx pgx.Tx, r Request) error {
 	if tx == nil {
 		return fmt.Errorf("batchapi: %w: the transaction is nil", scheduler.ErrInvalidCall)
@@ -94,8 +98,8 @@ func (c *Client) submit(ctx context.Context, exec func(context.Context, string, 
 	if err != nil {
 		return invalid(badField("Body %w", err))
 	}
-	if inputs > mostInputs {
-		return fmt.Errorf("batchapi: %w: Request.Body has %d inputs; a batch takes %d", scheduler.ErrTooLarge, inputs, mostInputs)
+	if inputs > maxBatchInputs {
+		return fmt.Errorf("batchapi: %w: Request.Body has %d inputs; a batch takes %d", scheduler.ErrTooLarge, inputs, maxBatchInputs)
 	}
 	call, _, err := c.quote(r.Endpoint, body)
 	if err == nil {

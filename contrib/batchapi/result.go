@@ -13,14 +13,15 @@ import (
 
 // Result is the outcome of a Request.
 type Result struct {
+	// Tenant and ID are those of the request.
 	Tenant, ID string
-	// Body is the provider's reply, as the endpoint would give it. Beside a
-	// *scheduler.Failure it is the provider's account of the error.
+	// Body is the provider's reply, in the form that the endpoint gives to a live call. If Err
+	// is a *scheduler.Failure, Body is the provider's description of the error.
 	Body []byte
 	// Err is nil, a *scheduler.Failure from the provider, a *scheduler.Refusal or ErrReplyLost.
 	// A refusal matches scheduler.ErrCancelled, ErrExpired, ErrBudgetExceeded and so on.
 	Err error
-	// Live says that it was sent as a live call, at the full price.
+	// Live says that the request was sent as a live call, at the full price.
 	Live bool
 }
 

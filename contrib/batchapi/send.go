@@ -22,7 +22,7 @@ const (
 // send creates the batch at the provider. No create has an idempotency key, so the intent is
 // stored first, and only recover or a clear refusal can allow another.
 func (b *batch) send(ctx context.Context) error {
-	now, err := b.census(ctx)
+	now, err := b.counts(ctx)
 	if err != nil {
 		return err
 	}

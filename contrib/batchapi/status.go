@@ -9,14 +9,19 @@ import (
 
 // Status counts a tenant's open requests.
 type Status struct {
-	// Waiting ones are in no batch yet, Live ones are or will be live calls, and Undelivered
-	// ones have an outcome that Config.Handler has yet to take.
-	Waiting, InBatch, Live, Undelivered int
-	// WaitingFor says what holds some of them back, such as a budget. It is 0 if none waits.
+	// Waiting counts the requests that are not in a batch yet.
+	Waiting int
+	// InBatch counts those that are.
+	InBatch int
+	// Live counts those that are running as live calls, or waiting to.
+	Live int
+	// Undelivered counts those whose result Config.Handler has not accepted yet.
+	Undelivered int
+	// WaitingFor says what holds some requests back, such as a budget. It is 0 if none waits.
 	WaitingFor scheduler.Reason
 }
 
-// Status says how a tenant's work stands. It reads all of that tenant's open requests.
+// Status counts a tenant's open requests. Its cost grows with their number.
 func (c *Client) Status(ctx context.Context, tenant string) (Status, error) {
 	if err := checkName("tenant", tenant); err != nil {
 		return Status{}, fmt.Errorf("batchapi: %w: %w", scheduler.ErrInvalidCall, err)
@@ -39,9 +44,9 @@ func (c *Client) Status(ctx context.Context, tenant string) (Status, error) {
 	return s, nil
 }
 
-// Cancel withdraws a request, and reports whether it had no outcome yet. Its outcome
-// then matches scheduler.ErrCancelled, unless the provider has it and answers all the
-// same: that reply is paid for, and delivered.
+// Cancel withdraws a request. It returns false if the request is unknown or already has a
+// result. The result of a cancelled request matches [scheduler.ErrCancelled], unless the
+// provider answers it anyway. That reply is then charged and delivered.
 func (c *Client) Cancel(ctx context.Context, tenant, id string) (bool, error) {
 	if err := checkName("id", id); err != nil {
 		return false, fmt.Errorf("batchapi: %w: %w", scheduler.ErrInvalidCall, err)
@@ -50,7 +55,8 @@ func (c *Client) Cancel(ctx context.Context, tenant, id string) (bool, error) {
 	return n > 0, err
 }
 
-// CancelAll is Cancel for each of a tenant's requests. It returns how many had no outcome yet.
+// CancelAll cancels all of a tenant's requests that have no result yet, as [Client.Cancel]
+// does, and returns their number.
 func (c *Client) CancelAll(ctx context.Context, tenant string) (int, error) {
 	return c.cancel(ctx, tenant, "")
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// shortestWait is the least that earns a span.
+// shortestWait is the shortest wait that gets a span.
 const shortestWait = time.Millisecond
 
 // callTrace is the scheduler.CallTrace.

@@ -38,7 +38,7 @@ const (
 	probeEvery = 256
 )
 
-// Option changes what New sets up.
+// Option configures [New].
 type Option func(*config)
 
 type config struct {
@@ -48,12 +48,12 @@ type config struct {
 	genAI   func(route, model string) (provider, operation string)
 }
 
-// WithTracerProvider replaces the global provider, unless it is nil.
+// WithTracerProvider sets the provider of spans. Nil, the default, means the global one.
 func WithTracerProvider(provider trace.TracerProvider) Option {
 	return func(c *config) { c.tracers = provider }
 }
 
-// WithMeterProvider replaces the global provider, unless it is nil.
+// WithMeterProvider sets the provider of metrics. Nil, the default, means the global one.
 func WithMeterProvider(provider metric.MeterProvider) Option {
 	return func(c *config) { c.meters = provider }
 }
@@ -64,16 +64,17 @@ func WithAttributes(attributes ...attribute.KeyValue) Option {
 	return func(c *config) { c.common = append(c.common, attributes...) }
 }
 
-// WithGenAI makes attempts client spans of the GenAI conventions, with their metrics of
-// duration and tokens. describe returns the conventions' names for a route and model, such as
-// "openai" and "chat". Have it return no provider where the SDK emits such spans itself, as
-// Anthropic's does, or those tokens will count twice.
+// WithGenAI records each attempt as a client span that follows OpenTelemetry's GenAI
+// conventions, and adds their metrics of duration and tokens. describe returns the provider
+// and the operation for a route and model, such as "openai" and "chat". If your SDK emits such
+// spans itself, as Anthropic's does, return an empty provider so that tokens are not counted twice.
 func WithGenAI(describe func(route, model string) (provider, operation string)) Option {
 	return func(c *config) { c.genAI = describe }
 }
 
-// New returns scheduler.New(cfg) with a Tracer. The other hooks of cfg work as before. The
-// global providers may be set later; until then a call costs little more than without.
+// New is like [scheduler.New], but the scheduler also records traces and metrics. cfg.Tracer
+// must be nil; the other hooks work as usual. You may set the global providers later, and
+// until then tracing adds little to the cost of a call.
 func New(cfg scheduler.Config, options ...Option) (*scheduler.Scheduler, error) {
 	if cfg.Tracer != nil {
 		return nil, errors.New("otelsched: Config.Tracer is already set")

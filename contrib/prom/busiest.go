@@ -13,12 +13,12 @@ import (
 const (
 	other = "other"
 
-	ballotsPerSeat = 64
-	formerPerSeat  = 8
-	// A challenger needs this many times a member's usual activity, and this share
-	// of an average seat's. Every change of member is new series for Prometheus to keep.
-	margin = 2
-	quorum = 0.1
+	candidatesPerMember = 64
+	formerPerMember     = 8
+	// To replace a member, a name needs this many times its usual activity, and this share
+	// of the average member's. Every change of member is new series for Prometheus to keep.
+	margin   = 2
+	minShare = 0.1
 )
 
 // labelOf maps names to label values one to one, and none to "other".
@@ -29,62 +29,62 @@ func labelOf(name string) string {
 	return name
 }
 
-// roster keeps counts of type T for the busiest names, and one more for all the
+// busiest keeps counts of type T for the busiest names, and one more for all the
 // others. Its memory is fixed. Its owner's lock guards it.
-type roster[T any] struct {
-	seats   int
+type busiest[T any] struct {
+	size    int
 	members map[string]*member[T]
 	others  T
 	former  []*member[T] // oldest first
 
-	// Each ballot runs a Boyer-Moore majority vote among the names that hash to
-	// it. The seed changes at each election, so two busy names collide only once.
-	ballots []ballot
-	seed    maphash.Seed
-	total   float64 // all activity since the last election
+	// Each candidate comes from a Boyer-Moore majority vote among the names that hash to
+	// it. The seed changes at each revision, so two busy names collide only once.
+	candidates []candidate
+	seed       maphash.Seed
+	total      float64 // all activity since the last revision
 }
 
 type member[T any] struct {
 	name          string
 	counts        T
-	recent, usual float64 // activity since the last election, and its moving average
+	recent, usual float64 // activity since the last revision, and its moving average
 }
 
-type ballot struct {
+type candidate struct {
 	name string
 	lead float64
 }
 
-func newRoster[T any](seats int) *roster[T] {
-	return &roster[T]{
-		seats: seats, members: make(map[string]*member[T]),
-		ballots: make([]ballot, seats*ballotsPerSeat), seed: maphash.MakeSeed(),
+func newBusiest[T any](size int) *busiest[T] {
+	return &busiest[T]{
+		size: size, members: make(map[string]*member[T]),
+		candidates: make([]candidate, size*candidatesPerMember), seed: maphash.MakeSeed(),
 	}
 }
 
 // note records a name's activity, and returns the counts that stand for it now.
-func (r *roster[T]) note(name string, activity float64) *T {
+func (r *busiest[T]) note(name string, activity float64) *T {
 	r.total += activity
 	m := r.members[name]
-	if m == nil && len(r.members) < r.seats {
-		m = r.seat(strings.Clone(name)) // it may be a slice of a whole request
+	if m == nil && len(r.members) < r.size {
+		m = r.add(strings.Clone(name)) // it may be a slice of a whole request
 	}
 	if m != nil {
 		m.recent += activity
 		return &m.counts
 	}
-	switch b := &r.ballots[maphash.String(r.seed, name)%uint64(len(r.ballots))]; {
+	switch b := &r.candidates[maphash.String(r.seed, name)%uint64(len(r.candidates))]; {
 	case b.name == name:
 		b.lead += activity
 	case b.lead >= activity:
 		b.lead -= activity
 	default:
-		*b = ballot{strings.Clone(name), activity - b.lead}
+		*b = candidate{strings.Clone(name), activity - b.lead}
 	}
 	return &r.others
 }
 
-func (r *roster[T]) seat(name string) *member[T] {
+func (r *busiest[T]) add(name string) *member[T] {
 	m := &member[T]{name: name}
 	if i := slices.IndexFunc(r.former, func(m *member[T]) bool { return m.name == name }); i >= 0 {
 		m = r.former[i]
@@ -95,15 +95,15 @@ func (r *roster[T]) seat(name string) *member[T] {
 }
 
 // names returns the members' names.
-func (r *roster[T]) names() []string { return slices.Collect(maps.Keys(r.members)) }
+func (r *busiest[T]) names() []string { return slices.Collect(maps.Keys(r.members)) }
 
-// read copies the counts by label value, after an election if asked. Those who
+// read copies the counts by label value, after a revision if asked. Those who
 // leave are included, so that their last counts are scraped, and so are those who
 // come, so that their first are seen as a rise.
-func (r *roster[T]) read(electing bool) map[string]*T {
+func (r *busiest[T]) read(revising bool) map[string]*T {
 	members := slices.Collect(maps.Values(r.members))
-	if electing {
-		members = append(members, r.elect(members)...)
+	if revising {
+		members = append(members, r.revise(members)...)
 	}
 	counts := map[string]*T{other: new(r.others)}
 	for _, m := range members {
@@ -112,26 +112,26 @@ func (r *roster[T]) read(electing bool) map[string]*T {
 	return counts
 }
 
-// elect gives the seats of the quietest members to much busier names, and returns those.
-func (r *roster[T]) elect(members []*member[T]) (elected []*member[T]) {
+// revise replaces the quietest members with much busier names, and returns those.
+func (r *busiest[T]) revise(members []*member[T]) (added []*member[T]) {
 	for _, m := range members {
 		m.usual, m.recent = max(m.recent, (m.usual+m.recent)/2), 0
 	}
 	slices.SortFunc(members, func(a, b *member[T]) int { return cmp.Compare(a.usual, b.usual) })
-	challengers := slices.DeleteFunc(r.ballots, func(b ballot) bool { return b.lead <= quorum*r.total/float64(r.seats) })
-	slices.SortFunc(challengers, func(a, b ballot) int { return cmp.Compare(b.lead, a.lead) })
+	challengers := slices.DeleteFunc(r.candidates, func(b candidate) bool { return b.lead <= minShare*r.total/float64(r.size) })
+	slices.SortFunc(challengers, func(a, b candidate) int { return cmp.Compare(b.lead, a.lead) })
 	for i, b := range challengers {
 		if i == len(members) || b.lead <= margin*members[i].usual {
 			break
 		}
 		delete(r.members, members[i].name)
 		r.former = append(r.former, members[i])
-		m := r.seat(b.name)
+		m := r.add(b.name)
 		m.usual = b.lead
-		elected = append(elected, m)
+		added = append(added, m)
 	}
-	r.former = slices.Delete(r.former, 0, max(len(r.former)-r.seats*formerPerSeat, 0))
-	clear(r.ballots)
+	r.former = slices.Delete(r.former, 0, max(len(r.former)-r.size*formerPerMember, 0))
+	clear(r.candidates)
 	r.seed, r.total = maphash.MakeSeed(), 0
-	return elected
+	return added
 }

@@ -42,9 +42,9 @@ type Collector struct {
 
 	mu      sync.Mutex
 	totals  totalCounts
-	tenants *roster[tenantCounts]
-	models  *roster[modelCounts]
-	routes  *roster[routeCounts]
+	tenants *busiest[tenantCounts]
+	models  *busiest[modelCounts]
+	routes  *busiest[routeCounts]
 	nearCap watchlist
 	rests   planRests
 }
@@ -64,9 +64,9 @@ func New(cfg Config) (*Collector, error) {
 		budgetTimeout: cmp.Or(cfg.BudgetTimeout, defaultBudgetTimeout),
 		wait:          prometheus.NewHistogramVec(waitHistogram, []string{"priority"}),
 		duration:      prometheus.NewHistogramVec(durationHistogram, []string{"priority"}),
-		tenants:       newRoster[tenantCounts](tenants),
-		models:        newRoster[modelCounts](cmp.Or(cfg.Models, defaultNames)),
-		routes:        newRoster[routeCounts](cmp.Or(cfg.Routes, defaultNames)),
+		tenants:       newBusiest[tenantCounts](tenants),
+		models:        newBusiest[modelCounts](cmp.Or(cfg.Models, defaultNames)),
+		routes:        newBusiest[routeCounts](cmp.Or(cfg.Routes, defaultNames)),
 		nearCap:       newWatchlist(tenants),
 		rests:         planRests{},
 	}
@@ -94,18 +94,18 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	c.scraping.Lock()
 	defer c.scraping.Unlock()
 	out, s := scrape(ch), c.scheduler.Load()
-	var electing bool
+	var revising bool
 	if s != nil {
 		snapshot := s.Snapshot()
-		if electing = snapshot.Time.Sub(c.lastElection).Abs() >= electionEvery; electing {
+		if revising = snapshot.Time.Sub(c.lastElection).Abs() >= electionEvery; revising {
 			c.lastElection = snapshot.Time
 		}
 		out.overview(&snapshot, s.Shadow())
-		c.collectRoutes(out, snapshot.Routes, electing)
-		capped := c.collectTenants(out, s, electing)
+		c.collectRoutes(out, snapshot.Routes, revising)
+		capped := c.collectTenants(out, s, revising)
 		c.collectBudgets(out, s, capped, snapshot.Time)
 	}
-	c.collectCounts(out, electing, s != nil && s.Shadow())
+	c.collectCounts(out, revising, s != nil && s.Shadow())
 	c.wait.Collect(ch)
 	c.duration.Collect(ch)
 }

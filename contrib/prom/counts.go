@@ -44,9 +44,9 @@ func (c *estimateCounts) add(estimate, used int64) {
 	c.under += float64(max(used-estimate, 0))
 }
 
-func (c *Collector) collectCounts(out scrape, electing, shadow bool) {
+func (c *Collector) collectCounts(out scrape, revising, shadow bool) {
 	c.mu.Lock()
-	totals, tenants, models, routes := c.totals, c.tenants.read(electing), c.models.read(electing), c.routes.read(electing)
+	totals, tenants, models, routes := c.totals, c.tenants.read(revising), c.models.read(revising), c.routes.read(revising)
 	c.mu.Unlock()
 
 	totals.collect(out)

@@ -27,7 +27,8 @@
 // # What it does not promise
 //
 // "Busiest" is an estimate from calls, tokens and queued jobs, revised at a scrape
-// at most once a minute. That scrape has both those who leave and those who come.
+// at most once a minute. That scrape includes both the names that lose their label
+// and those that gain one.
 // A scrape reads every remembered tenant, so its time grows with their number,
 // though calls go on meanwhile. Spend is a float here; bill from the usage table.
 //

@@ -74,12 +74,12 @@ type routeState struct {
 	tightest                       map[quota.Unit]throttle.LimitStatus
 }
 
-func (c *Collector) collectRoutes(out scrape, routes []scheduler.RouteStatus, electing bool) {
+func (c *Collector) collectRoutes(out scrape, routes []scheduler.RouteStatus, revising bool) {
 	for i := range routes {
 		r := &routes[i]
 		// A configured route takes a free seat before its first call.
 		c.mu.Lock()
-		c.routes.note(r.Name, oneIf(electing)*float64(r.QueuedInteractive+r.QueuedBatch))
+		c.routes.note(r.Name, oneIf(revising)*float64(r.QueuedInteractive+r.QueuedBatch))
 		c.mu.Unlock()
 	}
 	c.mu.Lock()
@@ -160,7 +160,7 @@ type tenantState struct {
 }
 
 // collectTenants returns the tenants whose budgets are to be read.
-func (c *Collector) collectTenants(out scrape, s *scheduler.Scheduler, electing bool) (capped cappedTenants) {
+func (c *Collector) collectTenants(out scrape, s *scheduler.Scheduler, revising bool) (capped cappedTenants) {
 	c.mu.Lock()
 	states := newGroups[tenantState](c.tenants.names())
 	c.mu.Unlock()
@@ -174,7 +174,7 @@ func (c *Collector) collectTenants(out scrape, s *scheduler.Scheduler, electing 
 			capped.offer(t.Name)
 		}
 		// A starved tenant causes no events, and is the one to name.
-		if electing && t.Queued > 0 {
+		if revising && t.Queued > 0 {
 			c.mu.Lock()
 			c.tenants.note(t.Name, float64(t.Queued))
 			c.mu.Unlock()

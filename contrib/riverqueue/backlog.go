@@ -23,7 +23,7 @@ type backlog struct {
 	weight  float64
 	weighed bool
 
-	screened     bool // none of its jobs is released before that
+	prechecked   bool // none of its jobs is released before that
 	blockedUntil time.Time
 	blockedBy    int64 // a job
 	leased       bool  // a watcher is to renew the block or end it
@@ -109,8 +109,8 @@ func (l *line) add(b *backlog, h head) (err error) {
 		b.weight, b.weighed = h.Weight, true
 	}
 	b.heads[h.ID], err = l.order.Push(fairqueue.Job[int64]{Tenant: b.tenant, Tokens: h.Tokens, Value: h.ID})
-	if !b.screened && len(b.heads) == 1 {
-		l.doubted[b.tenant] = b
+	if !b.prechecked && len(b.heads) == 1 {
+		l.toCheck[b.tenant] = b
 	}
 	l.park(b)
 	return err

@@ -12,7 +12,7 @@
 // A committed job is never lost: it runs, or stays visible as expired or
 // cancelled. Tenants with jobs waiting in one River queue get real tokens in
 // proportion to their weights. Waiting for quota or a budget uses no attempt,
-// and a blocked tenant's jobs are given back so that others get the workers.
+// and a blocked tenant's jobs return to the queue so that others get the workers.
 // Choosing a job takes a few index probes, whatever the backlog.
 //
 // # What it does not promise

@@ -83,7 +83,7 @@ func (q *Queue) newClaim(call *scheduler.Call, plan *scheduler.Plan, start time.
 	default:
 		c.MaxOutput = call.MaxOutput
 	}
-	c.setTerms(call)
+	c.setPayer(call)
 	if plan.Weight > 0 && plan.Weight <= math.MaxFloat64 { // the rest mean 1, and JSON lacks some of them
 		c.Weight = plan.Weight
 	}

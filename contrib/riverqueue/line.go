@@ -28,7 +28,7 @@ type line struct {
 	order    *fairqueue.Queue[int64] // of job IDs
 	backlogs map[string]*backlog     // by tenant
 	stale    map[string]*backlog     // those to read before the next release
-	doubted  map[string]*backlog     // those to screen
+	toCheck  map[string]*backlog     // those to precheck
 	turns    map[int64]turn          // released jobs, by ID
 	taken    []time.Time             // when workers took jobs, within paceWindow
 	alarms   alarms
@@ -44,7 +44,7 @@ type turn struct {
 
 func newLine(name string) (l *line, err error) {
 	l = &line{
-		name: name, backlogs: map[string]*backlog{}, stale: map[string]*backlog{}, doubted: map[string]*backlog{}, turns: map[int64]turn{},
+		name: name, backlogs: map[string]*backlog{}, stale: map[string]*backlog{}, toCheck: map[string]*backlog{}, turns: map[int64]turn{},
 	}
 	l.order, err = fairqueue.New(fairqueue.Config[int64]{
 		Weight:    func(tenant string) float64 { return l.backlogs[tenant].weight },
@@ -68,7 +68,7 @@ func (l *line) apply(e event) {
 			l.taken = append(l.taken, time.Now())
 		} else if b.leased && e.JobID == b.blockedBy {
 			l.block(b, 0, 0) // the next job may fit
-			l.doubted[b.tenant] = b
+			l.toCheck[b.tenant] = b
 		}
 		l.order.Remove(b.heads[e.JobID])
 		delete(b.heads, e.JobID)
@@ -97,7 +97,7 @@ func (l *line) block(b *backlog, d time.Duration, job int64) {
 
 // park must follow each job that is added too: a park ends with the tenant's last job.
 func (l *line) park(b *backlog) {
-	if b.screened {
+	if b.prechecked {
 		l.order.Park(b.tenant, time.Until(b.blockedUntil))
 	} else {
 		l.order.Park(b.tenant, max(time.Until(b.blockedUntil), stepTimeout))
@@ -192,7 +192,7 @@ func (l *line) tidy(ctx context.Context, db session) error {
 			empty = append(empty, tenant)
 			l.alarms.clear(b)
 			delete(l.stale, tenant)
-			delete(l.doubted, tenant)
+			delete(l.toCheck, tenant)
 			delete(l.backlogs, tenant)
 		}
 	}

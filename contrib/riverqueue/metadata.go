@@ -34,7 +34,7 @@ type claim struct {
 	Stateful  bool              `json:"stateful,omitempty"`
 	Observed  bool              `json:"observed,omitempty"`
 	Bill      *spendcap.Bill    `json:"bill,omitempty"`
-	terms
+	payer
 
 	// Trace and InsertedMS are set if the scheduler has a Tracer.
 	Trace      string `json:"trace,omitempty"`
@@ -71,7 +71,7 @@ func readClaim(metadata []byte) (*claim, error) {
 	}
 	err := json.Unmarshal(metadata, &keys)
 	if c := keys.Claim; c != nil && !c.isKnown() {
-		err = fmt.Errorf("%w: it has version %d and this release knows %d, and %d with budgets", ErrNewerFormat, c.Version, claimVersion, termsVersion)
+		err = fmt.Errorf("%w: it has version %d and this release knows %d, and %d with budgets", ErrNewerFormat, c.Version, claimVersion, budgetsVersion)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("riverqueue: reading the job's metadata: %w", err)

@@ -13,30 +13,30 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// terms are the part of a claim that says who pays, beyond the tenant.
-type terms struct {
+// payer is the part of a claim that says who pays, beyond the tenant.
+type payer struct {
 	User    string            `json:"user,omitempty"`
 	Budgets []spendcap.Budget `json:"budgets,omitempty"`
 	OwnKey  bool              `json:"own_key,omitempty"`
 }
 
-// termsVersion marks a claim with budgets, which a release that knows nothing of them
+// budgetsVersion marks a claim with budgets, which a release that knows nothing of them
 // must refuse rather than run uncapped.
-const termsVersion = 2
+const budgetsVersion = 2
 
 func (c *claim) isKnown() bool {
-	return c.Version <= claimVersion || c.Version == termsVersion && len(c.Budgets) > 0
+	return c.Version <= claimVersion || c.Version == budgetsVersion && len(c.Budgets) > 0
 }
 
-func (c *claim) setTerms(call *scheduler.Call) {
-	if c.terms = (terms{call.User, call.Budgets, call.OwnKey}); len(call.Budgets) > 0 {
-		c.Version = termsVersion
+func (c *claim) setPayer(call *scheduler.Call) {
+	if c.payer = (payer{call.User, call.Budgets, call.OwnKey}); len(call.Budgets) > 0 {
+		c.Version = budgetsVersion
 	}
 }
 
-// stepAside puts off or cancels a job that its user's limit or its own budget refuses,
+// deferOwnRefusal puts off or cancels a job that its user's limit or its own budget refuses,
 // since to give it back would hold up its whole tenant. Otherwise it returns nil.
-func (s *shift) stepAside(ctx context.Context) error {
+func (s *jobRun) deferOwnRefusal(ctx context.Context) error {
 	if s.claim.User == "" && len(s.claim.Budgets) == 0 {
 		return nil
 	}

@@ -17,14 +17,14 @@ import (
 type Config struct {
 	// Pool reaches River's database, PostgreSQL 14 or later, with River's
 	// migrations applied. The elected process takes one session for itself, so
-	// the way must not lead through a pooler in transaction mode.
+	// do not connect through a pooler in transaction mode.
 	Pool *pgxpool.Pool
 	// Scheduler supplies the tenants' plans and admits each job's call.
 	Scheduler *scheduler.Scheduler
 	// Schema is as in river.Config. Empty means the session's current schema.
 	Schema string
-	// OnError is told of each failure that Run will recover from by itself, of
-	// a job that succeeded but reported invalid usage, and of ErrJobTimeout. It may be called
+	// OnError receives the failures that Run recovers from by itself, the error of a
+	// job that succeeded but reported invalid usage, and ErrJobTimeout. It may be called
 	// concurrently. Nil logs a warning with slog's default logger.
 	OnError func(context.Context, error)
 }
@@ -47,7 +47,7 @@ type Queue struct {
 
 	config  Config
 	db      database
-	lobby   lobby
+	waiters waiters
 	watcher watcher
 }
 

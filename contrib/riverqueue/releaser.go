@@ -30,10 +30,10 @@ type releaser struct {
 	scheduler *scheduler.Scheduler
 	lines     map[string]*line // by River queue
 
-	watcher   *watcher
-	term      context.Context
-	verdicts  chan verdict
-	screening int // verdicts that have yet to be read
+	watcher      *watcher
+	term         context.Context
+	checkResults chan checkResult
+	prechecking  int // results that have yet to be read
 
 	lastEvent, lastExpiry, lastReview time.Time
 
@@ -45,7 +45,7 @@ type releaser struct {
 func newReleaser(db session, s *scheduler.Scheduler, w *watcher) *releaser {
 	return &releaser{
 		db: db, scheduler: s, watcher: w, lines: map[string]*line{},
-		weights: make(chan map[string]float64, 1), verdicts: make(chan verdict, maxScreening),
+		weights: make(chan map[string]float64, 1), checkResults: make(chan checkResult, maxPrechecks),
 	}
 }
 
@@ -69,7 +69,7 @@ func (r *releaser) run(ctx context.Context) error {
 			}
 		}
 		tick := idleTick
-		if time.Since(r.lastEvent) < staysBusy || r.screening > 0 {
+		if time.Since(r.lastEvent) < staysBusy || r.prechecking > 0 {
 			tick = busyTick
 		}
 		if !sleep(ctx, tick) {
@@ -127,7 +127,7 @@ func (r *releaser) serve(ctx context.Context, l *line) error {
 	if err := l.read(ctx, r.db); err != nil {
 		return err
 	}
-	if err := r.screen(ctx, l); err != nil {
+	if err := r.precheck(ctx, l); err != nil {
 		return err
 	}
 	return l.serve(ctx, r.db)
@@ -153,7 +153,7 @@ func (r *releaser) apply(events []event) (err error) {
 func (r *releaser) review(ctx context.Context) error {
 	r.lastReview = time.Now()
 	for name, l := range r.lines {
-		l.doubt()
+		l.chooseRechecks()
 		if err := l.tidy(ctx, r.db); err != nil {
 			return err
 		}

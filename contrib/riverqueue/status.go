@@ -14,7 +14,7 @@ import (
 type Backlog struct {
 	// Queued is how many jobs no worker has yet. It counts towards the bound.
 	Queued int
-	// WaitingFor is why the last job was given back, or else
+	// WaitingFor is why a worker last returned a job to the queue, or else
 	// scheduler.ReasonWorkers. It is zero when nothing is queued.
 	WaitingFor scheduler.Reason
 }

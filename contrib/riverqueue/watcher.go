@@ -40,16 +40,16 @@ type watcher struct {
 
 	mu      sync.Mutex
 	running int // calls of Run
-	places  map[lane]*list.Element
+	places  map[tenantQueue]*list.Element
 	order   list.List // of *blocked, the next to look at first
 }
 
-// lane is one tenant's jobs in one River queue.
-type lane struct{ queue, tenant string }
+// tenantQueue is one tenant's jobs in one River queue.
+type tenantQueue struct{ queue, tenant string }
 
 // blocked is a job that cannot start. Only lookAgain changes it.
 type blocked struct {
-	lane
+	tenantQueue
 	job    int64
 	call   scheduler.Call
 	reason scheduler.Reason
@@ -60,9 +60,9 @@ type blocked struct {
 	renewed time.Time
 }
 
-// lasting returns the reason if err is a refusal by Scheduler.Check that a job is to wait out.
-func lasting(err error, call *scheduler.Call) scheduler.Reason {
-	if r, ok := errors.AsType[*scheduler.Refusal](err); ok && isChecked(r.Reason) && !hopeless(r) && !isJobsOwn(r, call.Budgets) {
+// blockingReason returns the reason if err is a refusal by Scheduler.Check that a job is to wait out.
+func blockingReason(err error, call *scheduler.Call) scheduler.Reason {
+	if r, ok := errors.AsType[*scheduler.Refusal](err); ok && isChecked(r.Reason) && !isPermanent(r) && !isJobsOwn(r, call.Budgets) {
 		return r.Reason
 	}
 	return 0
@@ -72,29 +72,29 @@ func isChecked(r scheduler.Reason) bool {
 	return r == scheduler.ReasonTenantPaused || r == scheduler.ReasonBudget || r == scheduler.ReasonTenantBreaker
 }
 
-// add replaces the lane's earlier job. It reports false if this process is not in Run.
+// add replaces the earlier job of the same tenant and queue. It reports false if this process is not in Run.
 func (w *watcher) add(b *blocked) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.running == 0 {
 		return false
 	}
-	if earlier := w.places[b.lane]; earlier != nil {
+	if earlier := w.places[b.tenantQueue]; earlier != nil {
 		w.order.Remove(earlier)
 	}
 	if w.places == nil {
-		w.places = map[lane]*list.Element{}
+		w.places = map[tenantQueue]*list.Element{}
 	}
-	w.places[b.lane] = w.order.PushFront(b)
+	w.places[b.tenantQueue] = w.order.PushFront(b)
 	return true
 }
 
 func (w *watcher) remove(b *blocked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if place := w.places[b.lane]; place != nil && place.Value == b {
+	if place := w.places[b.tenantQueue]; place != nil && place.Value == b {
 		w.order.Remove(place)
-		if delete(w.places, b.lane); len(w.places) == 0 {
+		if delete(w.places, b.tenantQueue); len(w.places) == 0 {
 			w.places = nil // a Go map never gives memory back
 		}
 	}
@@ -113,7 +113,7 @@ func (w *watcher) first(n int) (batch []*blocked) {
 func (w *watcher) sendBack(b *blocked) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if place := w.places[b.lane]; place != nil && place.Value == b {
+	if place := w.places[b.tenantQueue]; place != nil && place.Value == b {
 		w.order.MoveToBack(place)
 	}
 }
@@ -204,11 +204,11 @@ func (b *blocked) isFree(ctx context.Context, s *scheduler.Scheduler) bool {
 		return time.Now().After(b.until) || err == nil && plan.Limits != b.limits
 	}
 	err := s.Check(ctx, b.call)
-	if reason := lasting(err, &b.call); reason != 0 && reason != b.reason {
+	if reason := blockingReason(err, &b.call); reason != 0 && reason != b.reason {
 		b.reason, b.renewed = reason, time.Time{}
 	}
 	// A check that could not be made changes nothing.
-	return lasting(err, &b.call) == 0 && ctx.Err() == nil && !errors.Is(err, scheduler.ErrStore) && !errors.Is(err, scheduler.ErrNoPlan)
+	return blockingReason(err, &b.call) == 0 && ctx.Err() == nil && !errors.Is(err, scheduler.ErrStore) && !errors.Is(err, scheduler.ErrNoPlan)
 }
 
 func inParallel(n int, do func(i int)) {
@@ -220,14 +220,14 @@ func inParallel(n int, do func(i int)) {
 	_ = group.Wait() // none fails
 }
 
-// notice asks the elected process to pass over a job's lane for a time.
+// notice asks the elected process to pass over a job's tenant for a time.
 type notice struct {
 	*blocked
 	block time.Duration
 }
 
 // notify returns the block that it wrote for each notice. A job that has gone wakes its
-// lane. One that is still on its way back from a worker gets 0, since that worker's word
+// tenant. One that is still on its way back from a worker gets 0, since that worker's word
 // would come later and override the notice.
 func (q *Queue) notify(ctx context.Context, notices []notice) (blocks []time.Duration, err error) {
 	if len(notices) == 0 {

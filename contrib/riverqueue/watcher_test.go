@@ -15,7 +15,7 @@ func TestSlowStoreKeepsNoBlockedTenantFromBeingLookedAt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &watcher{running: 1}
 			for i := range tenants {
-				w.add(&blocked{lane: lane{tenant: strconv.Itoa(i)}})
+				w.add(&blocked{tenantQueue: tenantQueue{tenant: strconv.Itoa(i)}})
 			}
 			answered := map[string]bool{}
 			for range 5 {

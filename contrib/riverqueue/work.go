@@ -35,51 +35,51 @@ func (q *Queue) Work(ctx context.Context, job *rivertype.JobRow, work func(conte
 	if c == nil {
 		return work(ctx)
 	}
-	s := &shift{queue: q, job: job, claim: c, report: run{StartedUS: time.Now().UnixMicro()}}
+	s := &jobRun{queue: q, job: job, claim: c, report: run{StartedUS: time.Now().UnixMicro()}}
 	// River stores the report with the job's outcome, even after a panic. Setting
 	// it fails only for a context that is not a worker's.
 	defer func() { _ = river.MetadataSet(ctx, runKey, s.report) }()
 	if s.left() <= 0 {
 		return s.expire(ctx, 0)
 	}
-	if err := s.stepAside(ctx); err != nil {
+	if err := s.deferOwnRefusal(ctx); err != nil {
 		return err
 	}
 	return s.run(ctx, work)
 }
 
-// shift is one job's stay with one worker.
-type shift struct {
+// jobRun is the state of one job while one worker has it.
+type jobRun struct {
 	queue    *Queue
 	job      *rivertype.JobRow
 	claim    *claim
 	report   run
 	started  bool
 	permit   context.Context // of the worker's last run
-	cutShort bool            // River's timeout ended that run
+	timedOut bool            // River's timeout ended that run
 	workErr  error           // of the worker's last run
 }
 
-func (s *shift) left() time.Duration { return time.Until(time.UnixMilli(s.claim.DeadlineMS)) }
+func (s *jobRun) left() time.Duration { return time.Until(time.UnixMilli(s.claim.DeadlineMS)) }
 
-func (s *shift) run(ctx context.Context, work func(context.Context) error) error {
+func (s *jobRun) run(ctx context.Context, work func(context.Context) error) error {
 	callCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	seat := s.queue.lobby.enter(s.claim.Tenant, cancel, func() obstacle { return s.look(callCtx) })
-	defer seat.leave()
+	waiter := s.queue.waiters.enter(s.claim.Tenant, cancel, func() obstacle { return s.look(callCtx) })
+	defer waiter.leave()
 
 	err := s.queue.config.Scheduler.Do(callCtx, s.claim.call(max(s.left(), 1)), func(ctx context.Context, p *scheduler.Permit) error {
-		if !seat.start() {
+		if !waiter.start() {
 			p.Cancel()
 			return context.Canceled
 		}
 		err := s.attempt(ctx, p, work)
 		if err != nil {
-			seat.waitAgain()
+			waiter.waitAgain()
 		}
 		return err
 	})
-	seen, evicted := seat.leave()
+	seen, evicted := waiter.leave()
 	switch {
 	case evicted && errors.Is(err, context.Canceled) && !s.stoppedItself():
 		return s.giveBack(ctx, seen)
@@ -90,21 +90,21 @@ func (s *shift) run(ctx context.Context, work func(context.Context) error) error
 	}
 }
 
-func (s *shift) look(ctx context.Context) obstacle {
+func (s *jobRun) look(ctx context.Context) obstacle {
 	status, _ := s.queue.config.Scheduler.Tenant(ctx, s.claim.Tenant) // an error leaves out only the budgets
 	return obstacle{status.WaitingFor, status.RetryAfter}
 }
 
-func (s *shift) attempt(ctx context.Context, p *scheduler.Permit, work func(context.Context) error) error {
+func (s *jobRun) attempt(ctx context.Context, p *scheduler.Permit, work func(context.Context) error) error {
 	s.started, s.permit = true, ctx
 	s.report.Tokens += s.claim.tokens() // stands if the worker panics or reports nothing
-	s.workErr = work(context.WithValue(ctx, shiftKey{}, s))
+	s.workErr = work(context.WithValue(ctx, jobRunKey{}, s))
 	_, rejected := errors.AsType[*scheduler.Failure](s.workErr)
-	rejected = rejected || s.providersNo() != 0
+	rejected = rejected || s.providerRefusal() != 0
 	if usage, reported := p.Usage(); reported || rejected {
 		s.report.Tokens += max(usage.Input+usage.CacheRead+usage.CacheWrite+usage.Output, 0) - s.claim.tokens()
 	}
-	if s.cutShort || errors.Is(s.workErr, &rivertype.JobSnoozeError{}) {
+	if s.timedOut || errors.Is(s.workErr, &rivertype.JobSnoozeError{}) {
 		return context.Canceled // no failure of the tenant's or the provider's, so no breaker must count it
 	}
 	if s.stoppedItself() {
@@ -113,7 +113,7 @@ func (s *shift) attempt(ctx context.Context, p *scheduler.Permit, work func(cont
 	return s.workErr
 }
 
-type shiftKey struct{}
+type jobRunKey struct{}
 
 // ErrJobTimeout matches the error of a job that River's own timeout stopped while its
 // permit still had time. The call is charged, and River retries the job.
@@ -121,16 +121,16 @@ var ErrJobTimeout = errors.New("riverqueue: River's timeout ended a call before 
 
 // WorkEnd is called by River, with the context that its timeout applies to.
 func (q *Queue) WorkEnd(ctx context.Context, _ *rivertype.JobRow, err error) error {
-	s, ours := ctx.Value(shiftKey{}).(*shift)
+	s, ours := ctx.Value(jobRunKey{}).(*jobRun)
 	if ours && err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && s.permit.Err() == nil {
-		s.cutShort, err = true, fmt.Errorf("%w: %w", ErrJobTimeout, err)
+		s.timedOut, err = true, fmt.Errorf("%w: %w", ErrJobTimeout, err)
 		q.config.OnError(ctx, fmt.Errorf("%w (job %d of kind %q)", ErrJobTimeout, s.job.ID, s.job.Kind))
 	}
 	return err
 }
 
-// providersNo returns what to wait for, if the worker met a rate limit or an empty account.
-func (s *shift) providersNo() scheduler.Reason {
+// providerRefusal returns what to wait for, if the worker met a rate limit or an empty account.
+func (s *jobRun) providerRefusal() scheduler.Reason {
 	if s.workErr == nil {
 		return 0
 	}
@@ -145,11 +145,11 @@ func (s *shift) providersNo() scheduler.Reason {
 }
 
 // stoppedItself reports whether the worker snoozed or cancelled its job.
-func (s *shift) stoppedItself() bool {
+func (s *jobRun) stoppedItself() bool {
 	return errors.Is(s.workErr, &rivertype.JobSnoozeError{}) || errors.Is(s.workErr, &rivertype.JobCancelError{})
 }
 
-func (s *shift) afterRunning(ctx context.Context, err error) error {
+func (s *jobRun) afterRunning(ctx context.Context, err error) error {
 	if s.workErr == nil {
 		// To fail the job for a bad report would repeat, and pay for, work that is done.
 		if err != nil {
@@ -160,16 +160,16 @@ func (s *shift) afterRunning(ctx context.Context, err error) error {
 	if s.stoppedItself() {
 		return s.workErr
 	}
-	if reason := s.providersNo(); reason != 0 {
+	if reason := s.providerRefusal(); reason != 0 {
 		return s.giveBack(ctx, obstacle{reason: reason})
 	}
 	return s.workErr
 }
 
-func (s *shift) afterRefusal(ctx context.Context, err error, seen obstacle) error {
+func (s *jobRun) afterRefusal(ctx context.Context, err error, seen obstacle) error {
 	refusal, refused := errors.AsType[*scheduler.Refusal](err)
 	switch {
-	case errors.Is(err, scheduler.ErrInvalidCall), refused && hopeless(refusal):
+	case errors.Is(err, scheduler.ErrInvalidCall), refused && isPermanent(refusal):
 		return river.JobCancel(err)
 	case s.left() <= 0:
 		return s.expire(ctx, seen.reason)
@@ -180,9 +180,9 @@ func (s *shift) afterRefusal(ctx context.Context, err error, seen obstacle) erro
 	}
 }
 
-// hopeless reports whether the job itself is refused, so that keeping it would
+// isPermanent reports whether the job itself is refused, so that keeping it would
 // only hold up the tenant's others.
-func hopeless(r *scheduler.Refusal) bool {
+func isPermanent(r *scheduler.Refusal) bool {
 	switch r.Reason {
 	case scheduler.ReasonTooLarge, scheduler.ReasonUnpriced, scheduler.ReasonCancelled:
 		return true
@@ -195,8 +195,8 @@ func hopeless(r *scheduler.Refusal) bool {
 
 // giveBack uses no attempt. The trigger makes the job pending again, and the
 // elected process passes over the tenant.
-func (s *shift) giveBack(ctx context.Context, why obstacle) error {
-	if err := s.stepAside(ctx); err != nil {
+func (s *jobRun) giveBack(ctx context.Context, why obstacle) error {
+	if err := s.deferOwnRefusal(ctx); err != nil {
 		return err // other jobs have used the room that it saw
 	}
 	s.report.BlockedMS = min(max(why.retryAfter, minBlock), maxBlock).Milliseconds()
@@ -208,11 +208,11 @@ func (s *shift) giveBack(ctx context.Context, why obstacle) error {
 }
 
 // watch reports whether this process's watcher will say when the job can start.
-func (s *shift) watch(ctx context.Context, why obstacle) bool {
+func (s *jobRun) watch(ctx context.Context, why obstacle) bool {
 	if why.retryAfter > 0 && why.retryAfter <= handover {
 		return false
 	}
-	b := &blocked{lane: lane{s.job.Queue, s.claim.Tenant}, job: s.job.ID, call: s.claim.call(0), reason: why.reason}
+	b := &blocked{tenantQueue: tenantQueue{s.job.Queue, s.claim.Tenant}, job: s.job.ID, call: s.claim.call(0), reason: why.reason}
 	if why.reason != scheduler.ReasonTenantLimit {
 		return isChecked(why.reason) && s.queue.watcher.add(b)
 	}
@@ -222,7 +222,7 @@ func (s *shift) watch(ctx context.Context, why obstacle) bool {
 }
 
 // expire falls back on what other workers saw, if this one saw no reason.
-func (s *shift) expire(ctx context.Context, waitingFor scheduler.Reason) error {
+func (s *jobRun) expire(ctx context.Context, waitingFor scheduler.Reason) error {
 	if waitingFor == 0 {
 		backlog, _ := s.queue.backlog(ctx, s.claim.Tenant) // the job expires all the same
 		waitingFor = cmp.Or(backlog.WaitingFor, scheduler.ReasonWorkers)

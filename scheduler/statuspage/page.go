@@ -33,7 +33,7 @@ type Page struct {
 	rows      int
 	refresh   time.Duration
 	scheduler atomic.Pointer[scheduler.Scheduler]
-	census    censusCache
+	ranking   rankingCache
 	history   history
 }
 

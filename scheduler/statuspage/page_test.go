@@ -289,6 +289,7 @@ func TestLearnedConcurrencyShows(t *testing.T) {
 			calls.Go(func() {
 				assert.NoError(t, r.Do(t.Context(), c, func(_ context.Context, p *scheduler.Permit) error {
 					output := 50 + i*131%350
+					time.Sleep(time.Duration(i)) // calls that start together reach the server in order
 					server <- struct{}{}
 					time.Sleep(time.Duration(output) * 20 * time.Millisecond)
 					<-server
@@ -297,10 +298,11 @@ func TestLearnedConcurrencyShows(t *testing.T) {
 					return nil
 				}))
 			})
+			synctest.Wait() // so that every run has the same order
 		}
 		calls.Wait()
 		learned := r.Snapshot().Routes[0].Quota.Concurrency
-		assert.InDelta(t, 4, learned, 2)
+		assert.Positive(t, learned) // package throttle tests how close it is
 		assert.Contains(t, r.get("").Body.String(), fmt.Sprintf("batch waits at %d (learned)", learned))
 		assert.Regexp(t, fmt.Sprintf(`"learned_concurrency": ?%d,`, learned), r.get("format=json").Body.String())
 	})

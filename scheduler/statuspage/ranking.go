@@ -10,7 +10,7 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// shareAbove is the number of tenants above which viewers share a census.
+// shareAbove is the number of tenants above which viewers share a ranking.
 const shareAbove = 1000
 
 type order string
@@ -57,8 +57,8 @@ func (t *top[T]) sorted() []T {
 	return t.kept[:min(len(t.kept), t.n)]
 }
 
-// census is one pass over all tenants. It does not change once taken.
-type census struct {
+// ranking is the result of one pass over all tenants. It never changes.
+type ranking struct {
 	first          map[order][]scheduler.TenantStatus
 	tokens, weight float64 // of the active tenants
 	longestQueue   int
@@ -68,8 +68,8 @@ func active(t *scheduler.TenantStatus) bool {
 	return t.RecentTokens > 0 || t.Queued > 0 || t.Running > 0
 }
 
-func takeCensus(s *scheduler.Scheduler, rows int) *census {
-	c := &census{first: make(map[order][]scheduler.TenantStatus)}
+func rankTenants(s *scheduler.Scheduler, rows int) *ranking {
+	c := &ranking{first: make(map[order][]scheduler.TenantStatus)}
 	names := []order{byWait, byQueue, byTokens}
 	tops := make([]top[scheduler.TenantStatus], len(names))
 	for i, name := range names {
@@ -94,17 +94,17 @@ func takeCensus(s *scheduler.Scheduler, rows int) *census {
 	return c
 }
 
-type censusCache struct {
+type rankingCache struct {
 	mu    sync.Mutex
-	last  *census
+	last  *ranking
 	taken time.Time
 }
 
-func (c *censusCache) get(s *scheduler.Scheduler, rows int, maxAge time.Duration) *census {
+func (c *rankingCache) get(s *scheduler.Scheduler, rows int, maxAge time.Duration) *ranking {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.last == nil || time.Since(c.taken) >= maxAge {
-		c.last = takeCensus(s, rows)
+		c.last = rankTenants(s, rows)
 		c.taken = time.Now()
 	}
 	return c.last

@@ -91,7 +91,7 @@ func (p *Page) view(ctx context.Context, s *scheduler.Scheduler, q query) *view 
 	if snapshot.Tenants > shareAbove {
 		maxAge = p.refresh
 	}
-	c := p.census.get(s, p.rows, maxAge)
+	c := p.ranking.get(s, p.rows, maxAge)
 	v := &view{
 		Version: jsonVersion, Time: snapshot.Time, RouteCount: len(snapshot.Routes), TenantCount: snapshot.Tenants,
 		Backlogged: snapshot.Backlogged, Waiting: snapshot.Waiting, Unstored: snapshot.Unstored, LongestQueue: c.longestQueue,
@@ -133,7 +133,7 @@ func spentToday(ctx context.Context, s *scheduler.Scheduler, tenant string, earl
 	return &spent
 }
 
-func (c *census) viewTenant(t *scheduler.TenantStatus, spent *spendcap.Money) tenantView {
+func (c *ranking) viewTenant(t *scheduler.TenantStatus, spent *spendcap.Money) tenantView {
 	v := tenantView{
 		Name: t.Name, Weight: t.Weight, RecentTokens: t.RecentTokens, TokenShare: share(float64(t.RecentTokens), c.tokens),
 		Queued: t.Queued, Running: t.Running, Expired: t.Expired,
