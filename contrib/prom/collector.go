@@ -16,7 +16,7 @@ const (
 	defaultNames         = 20
 	maxNames             = 10_000
 	defaultBudgetTimeout = 2 * time.Second
-	electionEvery        = time.Minute
+	reviseEvery          = time.Minute
 )
 
 // Config configures a Collector. The zero value works.
@@ -38,7 +38,7 @@ type Collector struct {
 	waits, runTimes [priorities]prometheus.Observer
 
 	scraping     sync.Mutex // taken before mu
-	lastElection time.Time
+	lastRevision time.Time
 
 	mu      sync.Mutex
 	totals  totalCounts
@@ -97,8 +97,8 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	var revising bool
 	if s != nil {
 		snapshot := s.Snapshot()
-		if revising = snapshot.Time.Sub(c.lastElection).Abs() >= electionEvery; revising {
-			c.lastElection = snapshot.Time
+		if revising = snapshot.Time.Sub(c.lastRevision).Abs() >= reviseEvery; revising {
+			c.lastRevision = snapshot.Time
 		}
 		out.overview(&snapshot, s.Shadow())
 		c.collectRoutes(out, snapshot.Routes, revising)

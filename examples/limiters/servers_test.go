@@ -68,7 +68,7 @@ func (s server) measure(t *testing.T, seed uint64) (ratios, limiters.Outcome) {
 }
 
 // quickSeeds is the number of runs by which a quick test judges a server. One run's p99 is
-// its third or fourth slowest call, and about one seed in fifteen misses the target. Any change
+// its third or fourth slowest call, and about one seed in ten misses the target. Any change
 // to the scheduler can reshuffle which, but the median of nine misses under once in 1,000.
 const quickSeeds = 9
 

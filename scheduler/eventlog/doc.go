@@ -7,8 +7,9 @@
 //	Debug  queued, started, finished, cancelled
 //	Info   refused, delayed, retrying, rerouted, a failed call, a breaker that probes
 //	       or closes, an operator's pause, and all that shadow mode would have done
-//	Warn   an expired batch job, timed_out, route_paused, a breaker that opens, budget_alert
-//	Error  plan_failed, store_failed
+//	Warn   an expired batch job, timed_out, route_paused, a breaker that opens, a tenant
+//	       that is held back from a route, budget_alert, usage_rejected
+//	Error  plan_failed, store_failed, turn_cost_failed
 //
 // # Guarantee
 //

@@ -43,7 +43,7 @@ func levelOf(e *scheduler.Event) slog.Level {
 		}
 	case scheduler.EventTimedOut, scheduler.EventRoutePaused, scheduler.EventBudgetAlert, scheduler.EventUsageRejected:
 		return slog.LevelWarn
-	case scheduler.EventPlanFailed, scheduler.EventStoreFailed:
+	case scheduler.EventPlanFailed, scheduler.EventStoreFailed, scheduler.EventTurnCostFailed:
 		return slog.LevelError
 	}
 	return slog.LevelInfo
