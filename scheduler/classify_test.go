@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -102,6 +103,7 @@ func TestClassifyOtherErrors(t *testing.T) {
 	for want, errs := range map[scheduler.Class][]error{
 		scheduler.ClassOutage: {
 			request(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}), request(io.EOF), &net.DNSError{}, io.ErrUnexpectedEOF,
+			request(&tls.CertificateVerificationError{Err: errors.New("expired")}), request(tls.RecordHeaderError{}),
 		},
 		scheduler.ClassCancelled: {
 			request(context.Canceled), request(context.DeadlineExceeded), request(&scheduler.Refusal{}),

@@ -45,6 +45,42 @@ func TestCallNeverExpiresWhileItsFallbackHasRoom(t *testing.T) {
 	}
 }
 
+func TestQueuedJobsMoveInTimeForTheWorkersToRunThem(t *testing.T) {
+	for name, c := range map[string]struct {
+		full bool
+		jobs int
+		want string
+	}{
+		"the route is full":           {full: true, jobs: 200, want: "spare"},
+		"only the workers are scarce": {jobs: 500, want: "m"},
+	} {
+		inBubble(t, scheduler.Config{Routes: map[string]scheduler.Route{"m": {MaxInFlight: 5, Reserve: scheduler.NoReserve}}}, func(t *testing.T, r *rig) {
+			for i := 0; c.full && i < 5; i++ {
+				r.acquire(call("b"))
+			}
+			job := withSpare(batch("a"))
+			job.MaxWait = 5 * time.Minute
+			q := r.newJobs()
+			q.add(c.jobs, job)
+			var ran atomic.Int64
+			for range 4 {
+				go func() {
+					_ = q.Work(t.Context(), func(_ context.Context, _ string, p *scheduler.Permit) error {
+						if p.Route() == c.want {
+							ran.Add(1)
+						}
+						time.Sleep(2 * time.Second)
+						return nil
+					})
+				}()
+			}
+			pass(6 * time.Minute)
+			assert.Empty(t, q.drops(), name)
+			assert.EqualValues(t, c.jobs, ran.Load(), name)
+		})
+	}
+}
+
 func TestCallExpiresIfItsFallbackIsFullToo(t *testing.T) {
 	inBubble(t, scheduler.Config{MaxInFlight: 1}, func(t *testing.T, r *rig) {
 		r.acquire(call("b"))

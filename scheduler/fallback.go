@@ -36,7 +36,8 @@ func (j *job) steer(ctx context.Context, pressed bool, now timeline.Instant) err
 	j.mu.Lock()
 	j.target, j.model, j.route = c.index, c.Model, c.route
 	j.mu.Unlock()
-	j.entry.Movable, j.entry.Hurried = j.targetCount()-j.spent > 1, j.deadlineKind == deadlineContext
+	j.entry.Movable = j.targetCount()-j.spent > 1
+	j.entry.Hurried = j.deadlineKind == deadlineContext || j.Workers() != nil
 	if moved {
 		j.attempts = 0
 		j.emit(ctx, Event{Kind: EventRerouted})

@@ -38,10 +38,9 @@ type connectionError interface {
 
 func isNetworkError(err error) bool {
 	_, operation := errors.AsType[*net.OpError](err)
-	_, lookup := errors.AsType[*net.DNSError](err)
 	request, ok := errors.AsType[*url.Error](err)
 	hungUp := ok && (errors.Is(request.Err, io.EOF) || request.Timeout())
-	return operation || lookup || hungUp || errors.Is(err, io.ErrUnexpectedEOF)
+	return operation || NeverConnected(err) || hungUp || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // NeverConnected reports whether err shows that no connection was made.

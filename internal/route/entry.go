@@ -55,8 +55,8 @@ type Entry struct {
 	Call
 	Waiter   Waiter
 	Deadline timeline.Instant
-	// Movable says that the call has a fallback, and Hurried that it must also have
-	// finished by its deadline.
+	// Movable says that the call has a fallback, and Hurried that moving at its deadline
+	// would be too late: it must have finished by then, or must still wait for a worker.
 	Movable, Hurried bool
 
 	route    atomic.Pointer[Route] // while it waits there; that route's lock guards the rest
