@@ -112,7 +112,7 @@ func mergeRequests() *place {
 		prompt.each(a.opaque, func(p *place) { *p = place{role: roleOpaque, other: prompt} })
 	}
 	addReaders(prompt, gather(func(a *api) []requestField { return a.prompt }))
-	for _, f := range prompt.fields {
+	for _, f := range slices.Concat(prompt.fields[:]...) {
 		if f.to.role == roleMaybeMedia {
 			f.to.fields = prompt.fields
 		}

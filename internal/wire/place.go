@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -37,13 +38,25 @@ const (
 // elements stand at the place of the array itself.
 type place struct {
 	role      role
-	whole     bool // the sink gets an object or array here as raw JSON
-	keyIsText bool // the key that leads here is part of a prompt
-	fields    []field
-	other     *place // where keys outside fields lead
+	whole     bool        // the sink gets an object or array here as raw JSON
+	keyIsText bool        // the key that leads here is part of a prompt
+	fields    *fieldTable // shared between places, and so copied before a change
+	other     *place      // where keys outside fields lead
 
 	inRequest requestReadFunc
 	inReply   replyReadFunc
+}
+
+// A fieldTable groups fields by the length of their keys, so that a search compares few.
+type fieldTable [8][]field
+
+// with returns a copy of t, which may be nil, in which key leads to the given place.
+func (t *fieldTable) with(key string, to *place) *fieldTable {
+	changed := *cmp.Or(t, new(fieldTable))
+	group := &changed[len(key)%len(changed)]
+	*group = slices.DeleteFunc(slices.Clone(*group), func(f field) bool { return f.key == key })
+	*group = append(*group, field{key, to})
+	return &changed
 }
 
 type field struct {
@@ -62,12 +75,7 @@ func (p *place) at(path string) *place {
 		if old := p.child([]byte(key)); old != nil {
 			*next = *old
 		}
-		p.fields = slices.Clone(p.fields)
-		if i := slices.IndexFunc(p.fields, func(f field) bool { return f.key == key }); i >= 0 {
-			p.fields[i].to = next
-		} else {
-			p.fields = append(p.fields, field{key, next})
-		}
+		p.fields = p.fields.with(key, next)
 		p = next
 	}
 	return p
@@ -102,9 +110,12 @@ func (v value) name() string {
 
 // child returns the place behind key, or nil if nothing there is of interest.
 func (p *place) child(key []byte) *place {
-	for i := range p.fields {
-		if p.fields[i].key == string(key) {
-			return p.fields[i].to
+	if p.fields == nil {
+		return p.other
+	}
+	for _, f := range p.fields[len(key)%len(p.fields)] {
+		if f.key == string(key) {
+			return f.to
 		}
 	}
 	return p.other

@@ -12,7 +12,7 @@ const tokenParts = 16
 // byteWeights gives each byte of UTF-8 text its share of a token. Prose is
 // mostly lower case and spaces, and packs several bytes into a token; digits
 // and capitals mark identifiers and encoded data, which do not.
-var byteWeights = func() (weights [256]uint8) {
+var byteWeights = func() (weights [256]int64) {
 	for c := range weights {
 		switch {
 		case 'a' <= c && c <= 'z':
@@ -60,11 +60,13 @@ func (s *scale) add(raw []byte) {
 			raw = raw[1:]
 			continue
 		}
-		plain, rest, escape := bytes.Cut(raw, []byte{'\\'})
-		s.parts, s.bytes = s.parts+weigh(plain), s.bytes+int64(len(plain))
-		if raw = rest; escape {
+		plain := raw
+		raw = nil
+		if escape := bytes.IndexByte(plain, '\\'); escape >= 0 {
+			plain, raw = plain[:escape], plain[escape+1:]
 			s.pending, s.unicode = 1, false
 		}
+		s.parts, s.bytes = s.parts+weigh(plain), s.bytes+int64(len(plain))
 	}
 }
 
@@ -82,7 +84,7 @@ func (s *scale) addEscaped(c byte) {
 	case c == 'u':
 		s.pending, s.unicode, s.code = 4, true, 0
 	default:
-		s.parts += int64(byteWeights['\n'])
+		s.parts += byteWeights['\n']
 	}
 }
 
@@ -90,11 +92,10 @@ func weigh(text []byte) int64 {
 	var sum int64
 	w := &byteWeights
 	for ; len(text) >= 8; text = text[8:] {
-		// Eight weights cannot overflow a byte.
-		sum += int64(w[text[0]] + w[text[1]] + w[text[2]] + w[text[3]] + w[text[4]] + w[text[5]] + w[text[6]] + w[text[7]])
+		sum += w[text[0]] + w[text[1]] + w[text[2]] + w[text[3]] + w[text[4]] + w[text[5]] + w[text[6]] + w[text[7]]
 	}
 	for _, c := range text {
-		sum += int64(w[c])
+		sum += w[c]
 	}
 	return sum
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/llmsched/llmsched/internal/rescue"
 	"github.com/llmsched/llmsched/internal/wire"
-	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -30,9 +29,10 @@ func Providers(byHost map[string]string) Option {
 func (o *options) providerAt(u *url.URL) string { return o.providerOf(u.Hostname()) }
 
 func (o *options) providerOf(host string) string {
-	host = strings.ToLower(host)
-	if provider, ok := o.providers[host]; ok {
-		return provider
+	if len(o.providers) > 0 {
+		if provider, ok := o.providers[strings.ToLower(host)]; ok {
+			return provider
+		}
 	}
 	return wire.ProviderAt(host)
 }
@@ -89,6 +89,8 @@ type billing struct {
 	likelyInput int64 // the best guess, where exchange.input errs high
 	ownCall     bool  // the permit is for this request, and not one for any model that its holder shares
 
+	hostProvider string // who bills at the request's own URL
+
 	meter    *Meter
 	reserved *spendcap.Part // by the meter
 
@@ -132,12 +134,14 @@ func (x *exchange) newReply(h http.Header) *wire.Reply {
 }
 
 // billTo notes whose prices apply to the attempt that is about to be sent.
-func (x *exchange) billTo(out *http.Request, permit *scheduler.Permit) {
-	o, b, name := &x.transport.options, &x.billing, x.nameFor(permit)
-	if to := o.routes.get(permit.Route()); to != nil && !x.shadow && x.keyRoutes == "" {
+func (x *exchange) billTo(out *http.Request, route, name string) {
+	o, b := &x.transport.options, &x.billing
+	if to := o.routes.get(route); to != nil && !x.shadow && x.keyRoutes == "" {
 		name = cmp.Or(to.model, name)
 	}
-	b.provider, b.model = o.providerAt(out.URL), ""
+	if b.provider, b.model = b.hostProvider, ""; out.URL != x.req.URL {
+		b.provider = o.providerAt(out.URL)
+	}
 	b.mapped = o.deployments[name] != ""
 	b.deployment = x.endpoint.Deployment && !b.mapped
 	if !b.ownCall && len(name) <= spendcap.MaxName {

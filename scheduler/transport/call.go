@@ -89,7 +89,7 @@ func (x *exchange) nameFor(permit *scheduler.Permit) string {
 		return x.model // the permit is not the transport's, or changes nothing
 	}
 	name, found := permit.Model(), false // a pool's member may have a model of its own
-	for _, target := range slices.Concat([]scheduler.Target{x.first}, x.fallbacks) {
+	for _, target := range append([]scheduler.Target{x.first}, x.fallbacks...) {
 		switch resolved := x.resolve(target); {
 		case resolved.Model != permit.Model():
 		case resolved.Route == permit.Route():

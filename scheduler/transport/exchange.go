@@ -136,12 +136,13 @@ func (x *exchange) passThrough() (*http.Response, error) {
 func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill account) (final bool) {
 	x.resp = nil
 	var connection connectionWatch
-	out, via, err := x.outgoing(connection.attach(ctx), permit)
+	name := x.nameFor(permit)
+	out, via, err := x.outgoing(connection.attach(ctx), permit.Route(), name)
 	if x.err = err; err != nil {
 		bill.unsent()
 		return true
 	}
-	x.billTo(out, permit)
+	x.billTo(out, permit.Route(), name)
 	if shared, ok := bill.(sharedPermit); ok {
 		shared.progress(x.unanswered())
 	}
@@ -198,8 +199,8 @@ func (x *exchange) creates() bool {
 	return x.endpoint.Creates || x.request.Background || x.endpoint.Kind == wire.Unmetered && x.req.Method == http.MethodPost
 }
 
-// outgoing builds the request for the permit's route and model.
-func (x *exchange) outgoing(ctx context.Context, permit *scheduler.Permit) (*http.Request, http.RoundTripper, error) {
+// outgoing builds the request for a route and a model.
+func (x *exchange) outgoing(ctx context.Context, route, model string) (*http.Request, http.RoundTripper, error) {
 	if ctx.Err() != nil {
 		return nil, nil, contextError(ctx)
 	}
@@ -209,7 +210,7 @@ func (x *exchange) outgoing(ctx context.Context, permit *scheduler.Permit) (*htt
 		return out, via, x.attachBody(out, x.body)
 	}
 
-	to, model := o.routes.get(permit.Route()), x.nameFor(permit)
+	to := o.routes.get(route)
 	if x.keyRoutes != "" {
 		to = nil
 	}

@@ -39,7 +39,7 @@ func (t *Transport) Quote(req *http.Request) (_ scheduler.Call, used func(reply 
 	if call.Bill == nil {
 		call.Bill = &spendcap.Bill{Parts: []spendcap.Part{{Usage: spendcap.Usage{Input: x.input, Output: x.maxOutput}}}}
 	}
-	x.billing.provider = t.options.providerAt(req.URL)
+	x.billing.provider = x.billing.hostProvider
 	x.resp = &http.Response{Header: http.Header{"Content-Type": {"application/json"}}}
 	return call, func(body []byte) *spendcap.Bill {
 		reply := x.newReply(x.resp.Header)

@@ -47,6 +47,7 @@ const (
 
 // estimate sets the tokens that a metered request may take from a quota.
 func (x *exchange) estimate() {
+	x.billing.hostProvider = x.transport.options.providerAt(x.req.URL)
 	if !x.metered {
 		return
 	}
@@ -94,7 +95,7 @@ func times(a, b int64) int64 {
 func (x *exchange) reservation() *spendcap.Bill {
 	t, r := x.transport, &x.request
 	x.billing.ownCall = true
-	provider := t.options.providerAt(x.req.URL)
+	provider := x.billing.hostProvider
 	var part spendcap.Part
 	switch {
 	case x.billing.reserved != nil:
