@@ -55,7 +55,7 @@ func (l *Ledger) Adjust(ctx context.Context, a Adjustment) error {
 	if a.ID != "" {
 		id = fmt.Sprintf("adjustment-%.16x", sha256.Sum256([]byte(privateName(a.Tenant, a.ID))))
 	}
-	var n news
+	var n hookCalls
 	defer l.publish(ctx, &n)
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	l.lock(s)

@@ -73,20 +73,6 @@ type Count struct {
 	Estimated bool `json:"estimated,omitzero"`
 }
 
-// Item is one line of a record's cost. The line costs Count × Rate / Per.
-type Item struct {
-	Unit  Unit  `json:"unit"`
-	Count int64 `json:"count"`
-	Rate  Money `json:"rate"`
-	Per   int64 `json:"per"`
-	// PricedAs names the entry of Prices that Rate is from, if that is not the record's
-	// entry.
-	PricedAs string `json:"priced_as,omitempty"`
-	// Estimated says that Rate is a guess, because the price has no rate for this unit
-	// in the request's service tier or at its length.
-	Estimated bool `json:"estimated,omitempty"`
-}
-
 // Usage returns the sum of the parts' tokens. It leaves out the estimated tokens of a
 // part that is also counted in images, seconds or a similar unit.
 func (b *Bill) Usage() Usage {

@@ -21,12 +21,12 @@ type call struct {
 	batch      bool
 	markup     markup
 	budgets    []Budget
-	names      []string     // of their accounts
-	bill       *Bill        // that it was admitted with
-	prices     *priceList   // as at admission
-	price      *Price       // of a call that pays for four counts alone
-	reserved   *reservation // of any other
-	expected   Money        // the provider's cost of the estimate, at the chosen target
+	names      []string   // of their accounts
+	bill       *Bill      // that it was admitted with
+	prices     *priceList // as at admission
+	price      *Price     // of a call that pays for four counts alone
+	reserved   *heldBill  // of any other
+	expected   Money      // the provider's cost of the estimate, at the chosen target
 	admitted   time.Time
 	calendar   *calendar
 
@@ -111,13 +111,13 @@ func (c *call) record(ch *charge) Record {
 	return r
 }
 
-// news is what the hooks are told once the lock is released.
-type news struct {
+// hookCalls holds what to pass to the hooks once the lock is released.
+type hookCalls struct {
 	records []Record
 	alerts  []Alert
 }
 
-func (l *Ledger) publish(ctx context.Context, n *news) {
+func (l *Ledger) publish(ctx context.Context, n *hookCalls) {
 	for i := range n.records {
 		l.onRecord(ctx, n.records[i])
 	}

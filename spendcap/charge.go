@@ -22,8 +22,8 @@ type charge struct {
 	once         bool // it is an adjustment with an ID
 }
 
-// reservation is what a call with a Bill holds.
-type reservation struct {
+// heldBill is what a call with a Bill holds.
+type heldBill struct {
 	invoice
 	// like has the terms for tokens that are reported without a Bill.
 	like      Part
@@ -70,7 +70,7 @@ func (c *call) reserveBill(b *Bill) error {
 		return err
 	}
 	first := &b.Parts[0]
-	r := &reservation{providers: b.RouteProviders, like: Part{
+	r := &heldBill{providers: b.RouteProviders, like: Part{
 		Provider: first.Provider, Model: first.Model, ServiceTier: first.ServiceTier, Region: first.Region,
 	}}
 	pr := c.pricer()

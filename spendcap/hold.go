@@ -87,7 +87,7 @@ func (h Hold) lock() *call {
 
 // finishAndUnlock charges c, or cancels it if ch is nil.
 func (l *Ledger) finishAndUnlock(ctx context.Context, c *call, ch *charge) error {
-	var n news
+	var n hookCalls
 	if l.remote == nil {
 		err := l.postLocked(c, ch, &n)
 		c.shard.mu.Unlock()
@@ -101,8 +101,8 @@ func (l *Ledger) finishAndUnlock(ctx context.Context, c *call, ch *charge) error
 }
 
 // concludeLocked moves c to its next state and notes the record, if there is one.
-func (l *Ledger) concludeLocked(c *call, ch *charge, n *news) {
-	// Only the Store knows whether an adjustment with an ID is news.
+func (l *Ledger) concludeLocked(c *call, ch *charge, n *hookCalls) {
+	// Only the Store knows whether an adjustment with an ID is a repeat.
 	if l.onRecord != nil && (l.remote == nil || ch == nil || !ch.once) {
 		if ch != nil {
 			n.records = append(n.records, c.record(ch))

@@ -30,7 +30,7 @@ type pricer struct {
 	list         *priceList
 	fallback     *tariff
 	model, route string
-	// reserving takes the dearer of two rates where the reply will decide.
+	// reserving takes the higher of two rates where the reply will decide.
 	reserving bool
 }
 
@@ -202,8 +202,8 @@ func (t *tariff) paysFeesAlone(p *Part, on terms) bool {
 	})
 }
 
-// turnsOutAs says what each total of a reservation may be billed as instead.
-var turnsOutAs = [len(totals)]Unit{2: InputTokens, 3: ReasoningTokens}
+// mayBeBilledAs says what each total of a reservation may be billed as instead.
+var mayBeBilledAs = [len(totals)]Unit{2: InputTokens, 3: ReasoningTokens}
 
 func (pr *pricer) addTokens(p *Part, t *tariff, on terms, inv *invoice) {
 	for i, left := range p.Usage.counts() {
@@ -226,7 +226,7 @@ func (pr *pricer) addTokens(p *Part, t *tariff, on terms, inv *invoice) {
 				inv.addCount(t, on, c)
 			}
 		}
-		if other := turnsOutAs[i]; pr.reserving && other != "" {
+		if other := mayBeBilledAs[i]; pr.reserving && other != "" {
 			if price, _ := t.rate(other, on); price > whole {
 				unit = other
 			}

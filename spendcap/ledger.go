@@ -89,7 +89,7 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 	if l.remote != nil {
 		return l.admitRemote(ctx, &in)
 	}
-	var n news
+	var n hookCalls
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	leaseEnds := timeline.Never
 	if in.Lease > 0 {
@@ -98,7 +98,7 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
 	hold := Hold{c, c.generation}
-	err := c.reserveDearest(&in, in.Force)
+	err := c.reserveCostliest(&in, in.Force)
 	if err == nil {
 		err = l.holdLocked(c, leaseEnds, in.Force, &n)
 	}
@@ -117,7 +117,7 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 }
 
 // publishOrCancel keeps a hook that panics from leaking a hold that nobody has.
-func (l *Ledger) publishOrCancel(ctx context.Context, n *news, hold Hold) {
+func (l *Ledger) publishOrCancel(ctx context.Context, n *hookCalls, hold Hold) {
 	defer func() { _ = hold.Cancel(ctx) }() // a failure is queued and reported
 	l.publish(ctx, n)
 	hold = Hold{}
@@ -148,11 +148,11 @@ func (l *Ledger) check(ctx context.Context, in Call) error {
 	if l.remote != nil {
 		return l.checkRemote(ctx, &in)
 	}
-	var n news
+	var n hookCalls
 	now, s := l.advance(&n), l.shardOf(in.Tenant)
 	l.lock(s)
 	c := l.beginLocked(s, &in, now)
-	err := c.reserveDearest(&in, false)
+	err := c.reserveCostliest(&in, false)
 	if err == nil {
 		err = l.checkLocked(c)
 	}
@@ -188,7 +188,7 @@ func (l *Ledger) validate(in *Call) error {
 }
 
 // advance applies what has come due and returns the wall time.
-func (l *Ledger) advance(n *news) time.Time {
+func (l *Ledger) advance(n *hookCalls) time.Time {
 	now := l.turnDate()
 	l.lapse(n)
 	return now
@@ -196,7 +196,7 @@ func (l *Ledger) advance(n *news) time.Time {
 
 // catchUp is advance for a caller with nothing more to do under a lock.
 func (l *Ledger) catchUp(ctx context.Context) *calendar {
-	var n news
+	var n hookCalls
 	l.advance(&n)
 	l.publish(ctx, &n)
 	return l.calendar.Load()

@@ -9,7 +9,7 @@ import (
 // This file is the Ledger's path when it has no Store.
 
 // holdLocked holds c's estimate in all of its accounts or in none.
-func (l *Ledger) holdLocked(c *call, leaseEnds timeline.Instant, force bool, n *news) error {
+func (l *Ledger) holdLocked(c *call, leaseEnds timeline.Instant, force bool, n *hookCalls) error {
 	c.lockShared()
 	defer c.unlockShared()
 	c.shard.book.open(&c.posting)
@@ -27,7 +27,7 @@ func (l *Ledger) holdLocked(c *call, leaseEnds timeline.Instant, force bool, n *
 
 // reviewLocked fires the alerts that are due, and reports whether c's estimate
 // fits all of its budgets.
-func (l *Ledger) reviewLocked(c *call, n *news) bool {
+func (l *Ledger) reviewLocked(c *call, n *hookCalls) bool {
 	admitted := true
 	for i := range c.budgets {
 		b := &c.budgets[i]
@@ -41,7 +41,7 @@ func (l *Ledger) reviewLocked(c *call, n *news) bool {
 	return admitted
 }
 
-func (c *call) raiseAlerts(i int, a *account, spent Money, n *news) {
+func (c *call) raiseAlerts(i int, a *account, spent Money, n *hookCalls) {
 	b := &c.budgets[i]
 	var buffer [maxAlerts]Money
 	for _, above := range b.appendThresholds(buffer[:0]) {
@@ -55,7 +55,7 @@ func (c *call) raiseAlerts(i int, a *account, spent Money, n *news) {
 }
 
 // postLocked replaces what c counts with ch, or with nothing if ch is nil.
-func (l *Ledger) postLocked(c *call, ch *charge, n *news) (err error) {
+func (l *Ledger) postLocked(c *call, ch *charge, n *hookCalls) (err error) {
 	c.lockShared()
 	c.shard.book.withdraw(&c.posting)
 	if ch != nil {

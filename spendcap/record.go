@@ -91,3 +91,17 @@ type LifetimeAccount struct {
 }
 
 func (a LifetimeAccount) keep() time.Duration { return cmp.Or(a.ForgetAfter, math.MaxInt64) }
+
+// Item is one line of a record's cost. The line costs Count × Rate / Per.
+type Item struct {
+	Unit  Unit  `json:"unit"`
+	Count int64 `json:"count"`
+	Rate  Money `json:"rate"`
+	Per   int64 `json:"per"`
+	// PricedAs names the entry of Prices that Rate is from, if that is not the record's
+	// entry.
+	PricedAs string `json:"priced_as,omitempty"`
+	// Estimated says that Rate is a guess, because the price has no rate for this unit
+	// in the request's service tier or at its length.
+	Estimated bool `json:"estimated,omitempty"`
+}

@@ -87,7 +87,7 @@ func (l *Ledger) restore(r *Reservation, force bool) (*call, error) {
 	}
 	c.describe(&r.Call)
 	c.id, c.date = r.ID, c.calendar.today
-	if err := c.reserveDearest(&r.Call, force); err != nil {
+	if err := c.reserveCostliest(&r.Call, force); err != nil {
 		return nil, err
 	}
 	c.prepareForStore(r.Call.Force)

@@ -74,7 +74,7 @@ func (l *Ledger) watchLease(ends timeline.Instant) {
 }
 
 // lapse charges the holds whose leases have ended.
-func (l *Ledger) lapse(n *news) {
+func (l *Ledger) lapse(n *hookCalls) {
 	next := timeline.Instant(l.nextLapse.Load())
 	if next == timeline.Never || next > l.reader.Now() {
 		return

@@ -60,7 +60,7 @@ func (l *Ledger) beginRemote(ctx context.Context, in *Call) (*call, error) {
 	l.lock(s)
 	defer s.mu.Unlock()
 	c := l.beginLocked(s, in, now)
-	return c, c.reserveDearest(in, in.Force)
+	return c, c.reserveCostliest(in, in.Force)
 }
 
 func (l *Ledger) admitRemote(ctx context.Context, in *Call) (Hold, error) {
@@ -132,8 +132,8 @@ func (l *Ledger) checkRemote(ctx context.Context, in *Call) error {
 }
 
 // alertsOf leaves out the crossings that an earlier step of the call was told of.
-func (l *Ledger) alertsOf(c *call, reply Reply) *news {
-	var n news
+func (l *Ledger) alertsOf(c *call, reply Reply) *hookCalls {
+	var n hookCalls
 	if len(reply.Crossings) == 0 {
 		return &n
 	}

@@ -8,8 +8,8 @@ type Target struct {
 	Model, Route string
 }
 
-// reserveDearest holds what the dearest of a call's targets would cost.
-func (c *call) reserveDearest(in *Call, force bool) error {
+// reserveCostliest holds what the costliest of a call's targets would cost.
+func (c *call) reserveCostliest(in *Call, force bool) error {
 	c.prices = c.ledger.prices.Load()
 	if len(in.Targets) == 0 {
 		return c.reserve(force)
@@ -18,16 +18,16 @@ func (c *call) reserveDearest(in *Call, force bool) error {
 		c.model, c.route, c.estimate = cmp.Or(t.Model, in.Model), t.Route, in.Estimate
 		return c.reserve(force)
 	}
-	dearest, most := Target{}, Money(-1)
+	costliest, most := Target{}, Money(-1)
 	for _, t := range in.Targets {
 		if err := reserveAt(t); err != nil {
 			return err
 		}
 		if c.held > most {
-			dearest, most = t, c.held
+			costliest, most = t, c.held
 		}
 	}
-	return reserveAt(dearest)
+	return reserveAt(costliest)
 }
 
 // Choose says which of Call.Targets the call runs on. The call is then priced and

@@ -164,3 +164,18 @@ func TestCallsGoOnAndCountOnceWhileTheirSlotsMove(t *testing.T) {
 	assert.Equal(t, spendcap.Money(calls.Load())*dime, status.Budgets[0].Spent)
 	assert.Zero(t, status.Budgets[0].Held)
 }
+
+func TestReplicasShareAUsersLimit(t *testing.T) {
+	client := connect(t, testserver.NewRedis(t).Addr())
+	replica := func() *scheduler.Scheduler {
+		plan := scheduler.Plan{UserLimits: admission.Limits{RequestsPerMinute: 1}}
+		return newScheduler(t, configFor(open(t, redisstore.Config{Client: client}).Stores(), plan))
+	}
+	call := dimeCall("acme")
+	call.User = "ann"
+	p, err := replica().Acquire(t.Context(), call)
+	require.NoError(t, err)
+	require.NoError(t, p.Done(nil))
+	_, err = replica().Acquire(t.Context(), call)
+	require.ErrorIs(t, err, scheduler.ErrTenantLimit)
+}

@@ -19,10 +19,10 @@ const (
 	// linger is how long a sender waits for more work before it ends. A new
 	// goroutine would have to grow its stack again.
 	linger = 50 * time.Millisecond
-	// impatience divides a step's time once the server has fallen silent, so
+	// silentDivisor divides a step's time once the server has fallen silent, so
 	// that a call of several steps waits out the timeout only once.
-	impatience = 20
-	movePause  = 20 * time.Millisecond
+	silentDivisor = 20
+	movePause     = 20 * time.Millisecond
 )
 
 // lane carries scripts to one server. They are sent from goroutines of its own,
@@ -85,7 +85,7 @@ func (l *lane) sendOnce(r *request) (any, error) {
 	silence := l.enqueue(r, start)
 	if deadline, ok := ctx.Deadline(); ok && silence > deadline.Sub(start)/2 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, deadline.Sub(start)/impatience)
+		ctx, cancel = context.WithTimeout(ctx, deadline.Sub(start)/silentDivisor)
 		defer cancel()
 	}
 	select {

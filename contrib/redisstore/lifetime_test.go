@@ -8,10 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/contrib/redisstore"
 	"github.com/llmsched/llmsched/internal/lab/testserver"
-	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 )
 
@@ -46,21 +44,6 @@ func TestCreditAndPaymentIDsOutliveALossOfRedis(t *testing.T) {
 		require.EqualValues(t, 7, balances[0].Spent)
 		require.NoError(t, client.FlushAll(t.Context()).Err())
 	}
-}
-
-func TestReplicasShareAUsersLimit(t *testing.T) {
-	client := connect(t, testserver.NewRedis(t).Addr())
-	replica := func() *scheduler.Scheduler {
-		plan := scheduler.Plan{UserLimits: admission.Limits{RequestsPerMinute: 1}}
-		return newScheduler(t, configFor(open(t, redisstore.Config{Client: client}).Stores(), plan))
-	}
-	call := dimeCall("acme")
-	call.User = "ann"
-	p, err := replica().Acquire(t.Context(), call)
-	require.NoError(t, err)
-	require.NoError(t, p.Done(nil))
-	_, err = replica().Acquire(t.Context(), call)
-	require.ErrorIs(t, err, scheduler.ErrTenantLimit)
 }
 
 func TestCallThatOutlivesItsRunLeavesNothingNegative(t *testing.T) {

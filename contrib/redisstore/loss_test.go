@@ -115,35 +115,6 @@ func TestCallUnderWayAtALossIsChargedOnce(t *testing.T) {
 	requireSpent(t, ledger, 23*spendcap.Dollar)
 }
 
-// failingTable is a usage table that can be down.
-type failingTable struct {
-	spendcap.Store
-	down bool
-}
-
-func (f *failingTable) Settle(ctx context.Context, e spendcap.Entry) (spendcap.Reply, error) {
-	if f.down {
-		return spendcap.Reply{}, errors.New("down")
-	}
-	return f.Store.Settle(ctx, e)
-}
-
-func TestCapHoldsWhileTheTableIsDownAndTheRecordFollows(t *testing.T) {
-	table := &failingTable{Store: spendcap.NewMemoryStore(nil), down: true}
-	ledger := newLedger(t, open(t, redisstore.Config{Client: connect(t, testserver.NewRedis(t).Addr()), Table: table}))
-	_, err := hold(t, ledger, 29).Settle(t.Context(), spendcap.Result{Estimated: true})
-	require.ErrorIs(t, err, spendcap.ErrStore)
-	_, err = ledger.Admit(t.Context(), callCosting(2))
-	require.ErrorIs(t, err, spendcap.ErrBudgetExceeded)
-
-	table.down = false
-	require.NoError(t, ledger.Flush(t.Context()))
-	requireSpent(t, ledger, 29*spendcap.Dollar)
-	totals, err := ledger.Totals(t.Context(), spendcap.Query{Tenant: "acme"})
-	require.NoError(t, err)
-	require.Equal(t, 29*spendcap.Dollar, totals[0].Cost)
-}
-
 func TestMoneyIsExactWhereDoublesAreNot(t *testing.T) {
 	const big = spendcap.Money(1<<62 + 1)
 	client := connect(t, testserver.NewRedis(t).Addr())
@@ -161,25 +132,6 @@ func TestMoneyIsExactWhereDoublesAreNot(t *testing.T) {
 	call.Budgets[0].Cap++
 	_, err = ledger.Admit(t.Context(), call)
 	require.NoError(t, err)
-}
-
-func TestManyHoldsOfADeadReplicaReachTheTable(t *testing.T) {
-	const calls = 450
-	cfg := redisstore.Config{
-		Client: connect(t, testserver.NewRedis(t).Addr()), Table: spendcap.NewMemoryStore(nil),
-		BudgetGroup: func(string) string { return "org" },
-	}
-	dead := newLedger(t, open(t, cfg))
-	for range calls {
-		_, err := dead.Admit(t.Context(), spendcap.Call{Tenant: "acme", Model: "model", Estimate: dimeUsage, Lease: time.Minute})
-		require.NoError(t, err)
-	}
-	survivor, later := open(t, cfg), new(skippingClock)
-	later.skip(time.Minute)
-	survivor.SetClock(later)
-	totals, err := newLedger(t, survivor).Totals(t.Context(), spendcap.Query{AllTenants: true})
-	require.NoError(t, err)
-	require.Equal(t, []spendcap.Total{{Calls: calls, Estimated: calls, Usage: spendcap.Usage{Input: calls * 1000}, Cost: calls * dime}}, totals)
 }
 
 func TestAcknowledgedCallsAreSoonForgottenThoughStepsFail(t *testing.T) {

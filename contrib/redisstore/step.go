@@ -10,7 +10,7 @@ import (
 	"github.com/llmsched/llmsched/spendcap"
 )
 
-// This file speaks the binary language of the budget script.
+// This file encodes the budget script's arguments and decodes its reply.
 
 var budgetScript = newScript("clock", "account", "book", "budgets")
 

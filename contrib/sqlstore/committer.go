@@ -117,7 +117,7 @@ func (c *committer) gather(first *request) []*request {
 	}
 }
 
-// run lasts until the latest deadline, so that no caller's impatience fails another.
+// run lasts until the latest deadline, so that one caller's short deadline does not fail another.
 func (c *committer) run(batch []*request) {
 	var deadline time.Time
 	for _, r := range batch {

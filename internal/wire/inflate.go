@@ -22,14 +22,6 @@ func contentEncoding(h http.Header) string {
 	return encoding
 }
 
-// first is Header.Get for a name already in canonical form.
-func first(h http.Header, name string) string {
-	if values := h[name]; len(values) > 0 {
-		return values[0]
-	}
-	return ""
-}
-
 func decompress(encoding string, r io.Reader) (io.Reader, error) {
 	switch encoding {
 	case "gzip", "x-gzip":

@@ -210,3 +210,11 @@ func (r *Reply) result(eof, readable bool) Result {
 		Error:       t.failure,
 	}
 }
+
+// first is Header.Get for a name already in canonical form.
+func first(h http.Header, name string) string {
+	if values := h[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}

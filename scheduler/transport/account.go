@@ -8,7 +8,7 @@ import (
 // A charge is what one request has cost.
 type charge = usage.Charge
 
-// An account takes the cost of one attempt. Exactly one of unsent, failed and
+// An account is where the cost of one attempt is reported. Exactly one of unsent, failed and
 // settle is called.
 type account interface {
 	// unsent ends an attempt that was not made.

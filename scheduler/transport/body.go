@@ -128,7 +128,7 @@ func (b *meteredBody) closeSource() {
 }
 
 // stopReading records why the body ended and returns the first such reason. It
-// comes before closing the source, lest a read that this breaks look like an outage.
+// comes before closing the source, so that a read which this breaks is not taken for an outage.
 func (b *meteredBody) stopReading(why error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -2,23 +2,9 @@ package transport
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/llmsched/llmsched/internal/wire"
 	"github.com/llmsched/llmsched/spendcap"
-)
-
-// No request comes near these. Real counts can pass a request's own limit, through
-// reasoning or tools, so nothing less is doubted.
-const (
-	mostExtraOutput = 4_000_000 // for each choice
-	mostExtraInput  = 100_000_000
-	mostPieces      = 100_000
-	mostSound       = 1000 * 3600 * 1000 // milliseconds
-	mostCost        = 10_000 * spendcap.Dollar
 )
 
 // unbilled is the charge for a request that the provider refused.
@@ -51,12 +37,12 @@ func (x *exchange) charge(r wire.Result) charge {
 		return x.meterCharge(&r)
 	}
 
-	c.Doubt = x.disbelieve(&r)
+	c.Doubt = x.dropImpossibleCounts(&r)
 	var p spendcap.Part
 	if b.kind.Writes() || !x.metered {
 		p = x.usedText(&r)
 	} else {
-		p = x.usedWork(&r)
+		p = x.usedMedia(&r)
 	}
 	p.Provider, p.Model, p.ServedModel, p.Deployment = b.provider, cmp.Or(r.Fallback, b.model), r.Model, b.deployment
 	p.Region, p.AnyProvider = r.Region, b.mapped
@@ -115,58 +101,11 @@ func serviceTier(asked *wire.Request, served *wire.Terms) (tier spendcap.Service
 	return "", true
 }
 
-// disbelieve takes out of r the counts that no request could have, and says why.
-func (x *exchange) disbelieve(r *wire.Result) (doubt error) {
-	tooMuchInput := func(u wire.Usage) bool { return u.Input+u.CacheRead+u.CacheWrite-x.input > mostExtraInput }
-	tooMuchOutput := func(u wire.Usage) bool {
-		return u.Output-x.maxOutput > times(max(x.request.Choices, 1), mostExtraOutput)
-	}
-	note := func(format string, args ...any) {
-		doubt = errors.Join(doubt, fmt.Errorf("transport: the reply states "+format, args...))
-	}
-	if r.Garbled && !r.Final {
-		note("a count that is negative, too large or no whole number")
-	}
-	if u := r.Usage; tooMuchInput(u) {
-		note("%d input tokens, where %d were reserved", u.Input+u.CacheRead+u.CacheWrite, x.input)
-		r.Usage, r.HasInput = wire.Usage{Output: u.Output}, false
-	}
-	if tooMuchOutput(r.Usage) {
-		note("%d output tokens, where %d were reserved", r.Usage.Output, x.maxOutput)
-		r.Usage.Output, r.HasOutput, r.Final = 0, false, false
-	}
-	if absurd := func(p wire.Pass) bool { return tooMuchInput(p.Usage) || tooMuchOutput(p.Usage) }; slices.ContainsFunc(r.Passes, absurd) {
-		note("a pass with more tokens than a model can take")
-		r.Passes = slices.DeleteFunc(slices.Clone(r.Passes), absurd)
-	}
-	if i := slices.IndexFunc(r.Counts, isAbsurd); i >= 0 {
-		note("%d %s", r.Counts[i].N, r.Counts[i].Unit)
-		r.Counts = slices.DeleteFunc(slices.Clone(r.Counts), isAbsurd)
-	}
-	if r.Cost > mostCost {
-		note("a cost of %v", r.Cost)
-		r.HasCost = false
-	}
-	return doubt
-}
-
-func isTokens(c spendcap.Count) bool { return strings.HasSuffix(string(c.Unit), "_tokens") }
-
-func isAbsurd(c spendcap.Count) bool {
-	switch {
-	case c.Unit == spendcap.Milliseconds:
-		return c.N > mostSound
-	case isTokens(c):
-		return c.N > mostExtraInput
-	}
-	return c.N > mostPieces
-}
-
 func (x *exchange) usedText(r *wire.Result) spendcap.Part {
 	asked := &x.request
 	p := spendcap.Part{Usage: spendcap.Usage(r.Usage), Estimated: true}
 	searched := x.addFees(&p, r)
-	streamed := (r.Stream || x.endpoint.Stream) && isLegible(r) && !asked.Background
+	streamed := (r.Stream || x.endpoint.Stream) && wasReadable(r) && !asked.Background
 	hasInput, hasOutput := plausible(r)
 	switch {
 	case r.Final && (hasOutput || x.maxOutput == 0 && r.LeastOutput == 0):
@@ -199,16 +138,6 @@ func (x *exchange) usedText(r *wire.Result) spendcap.Part {
 	return p
 }
 
-// plausible says which of the reply's counts make sense beside the rest of it. Output
-// needs input, and text needs tokens, unless a guardrail wrote it.
-func plausible(r *wire.Result) (input, output bool) {
-	u, written := r.Usage, r.LeastOutput
-	if wire.CountOf(r.Counts, spendcap.OtherFees) > 0 {
-		written = 0
-	}
-	return r.HasInput && (u != wire.Usage{Output: u.Output} || u.Output+written == 0), r.HasOutput && (u.Output > 0 || written == 0)
-}
-
 // addFees gives a part of text the reply's kinds of token and its fees, and reports
 // whether it searched the web.
 func (x *exchange) addFees(p *spendcap.Part, r *wire.Result) (searched bool) {
@@ -233,59 +162,8 @@ func (x *exchange) addFees(p *spendcap.Part, r *wire.Result) (searched bool) {
 	return searched
 }
 
-// isLegible reports whether the text seen in a stream is all that it held. One
+// wasReadable reports whether the text seen in a stream is all that it held. One
 // that ran to its end with none is in a form that is not known.
-func isLegible(r *wire.Result) bool {
+func wasReadable(r *wire.Result) bool {
 	return !r.Unreadable && (!r.Ended || r.SeenOutput > 0 || r.Error != nil)
-}
-
-// usedWork replaces the guesses about a request that is not for text with what the reply reported.
-func (x *exchange) usedWork(r *wire.Result) spendcap.Part {
-	p, kind := x.work(x.billing.likelyInput, true), x.billing.kind
-	if r.HasInput && r.Final {
-		p.Usage, p.Estimated = spendcap.Usage(r.Usage), false
-		// A reply that does not split its tokens has only the endpoint's own kind.
-		p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return isTokens(c) })
-		switch kind {
-		case wire.Image:
-			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.ImageOutputTokens, N: p.Usage.Output})
-		case wire.Speech:
-			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.AudioOutputTokens, N: p.Usage.Output})
-		case wire.Transcription:
-			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.AudioInputTokens, N: p.Usage.Input})
-		default:
-		}
-	}
-	for _, c := range r.Counts {
-		switch {
-		case c.Unit == spendcap.Images && kind == wire.Image:
-			p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return c.Unit == spendcap.Images || c.Unit == spendcap.Pixels })
-			x.addImages(&p, c, "standard")
-			continue
-		case c.Unit == spendcap.Pages:
-			c.Unit = x.pageUnit()
-		}
-		p.Counts = append(slices.DeleteFunc(p.Counts, func(have spendcap.Count) bool { return have.Unit == c.Unit }), c)
-	}
-	return p
-}
-
-// meterCharge asks a Meter what the reply used, or else estimates it.
-func (x *exchange) meterCharge(r *wire.Result) charge {
-	c, b := charge{RequestID: r.RequestID}, &x.billing
-	p := spendcap.Part{Usage: spendcap.Usage{Input: b.likelyInput, Output: x.maxOutput}}
-	if b.reserved != nil {
-		p = *b.reserved
-	}
-	p.Model, p.Estimated = "", true
-	if r.Body != nil {
-		if used, err := checked(func() (spendcap.Part, error) { return b.meter.Charge(x.resp.Header, r.Body) }); err == nil {
-			p = used
-		} else {
-			c.Doubt = fmt.Errorf("transport: Meter.Charge: %w", err)
-		}
-	}
-	p.Provider, p.Model = cmp.Or(p.Provider, b.provider), cmp.Or(p.Model, b.model)
-	c.Parts = []spendcap.Part{p}
-	return c
 }

@@ -196,9 +196,9 @@ func (d *destination) redirect(out *http.Request, endpoint wire.Endpoint, model 
 	out.URL = &u
 }
 
-// disown removes from a reply what the client would take for the word of the
-// host that it asked.
-func disown(resp *http.Response, asked, answered *url.URL) {
+// dropHostHeaders removes the headers of a reply that the client would wrongly apply to
+// the host that it asked.
+func dropHostHeaders(resp *http.Response, asked, answered *url.URL) {
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		resp.Header.Del("Location") // it would be followed with the first request's credentials
 	}

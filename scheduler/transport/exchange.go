@@ -166,7 +166,7 @@ func (x *exchange) send(ctx context.Context, permit *scheduler.Permit, bill acco
 		resp.Body = http.NoBody
 	}
 	if out.URL != x.req.URL {
-		disown(resp, x.req.URL, out.URL)
+		dropHostHeaders(resp, x.req.URL, out.URL)
 	}
 	resp.Request, x.resp = x.req, resp
 	if resp.StatusCode >= http.StatusMultipleChoices {
@@ -228,7 +228,7 @@ func (x *exchange) outgoing(ctx context.Context, route, model string) (*http.Req
 		to.redirect(out, x.endpoint, model)
 	}
 	if waited := x.credentialsWaited(); waited > signatureLife && isSigned(out) {
-		return nil, nil, staleAfter(waited)
+		return nil, nil, expiredAfter(waited)
 	}
 	body, err := x.editedBody(out, model)
 	if err != nil {

@@ -4,14 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
 	"time"
 
 	"github.com/llmsched/llmsched/internal/failure"
@@ -31,13 +26,13 @@ const (
 func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bill account) (final bool) {
 	resp := x.resp
 	source := resp.Body
-	impatience := x.transport.scheduler.Clock().AfterFunc(errorBodyTime, func() { _ = source.Close() }) // the status must do
+	timeout := x.transport.scheduler.Clock().AfterFunc(errorBodyTime, func() { _ = source.Close() }) // the status alone must then be enough
 	data, err := io.ReadAll(io.LimitReader(source, maxErrorBody+1))
-	impatience.Stop()
+	timeout.Stop()
 	said := wire.ParseError(resp.Header, data)
-	if x.wentStale(resp.StatusCode, said.Code+said.Message) {
+	if x.expiredInQueue(resp.StatusCode, said.Code+said.Message) {
 		_ = resp.Body.Close() // the error says more
-		x.resp, x.err = nil, staleAfter(x.credentialsWaited())
+		x.resp, x.err = nil, expiredAfter(x.credentialsWaited())
 		bill.unsent()
 		return true
 	}
@@ -63,7 +58,7 @@ func (x *exchange) readRefusal(ctx context.Context, permit *scheduler.Permit, bi
 	return x.creates() && (resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusRequestTimeout)
 }
 
-// observeRefusal tells the permit of the provider's "no", and returns it.
+// observeRefusal tells the permit that the provider refused the request, and returns the failure.
 func (x *exchange) observeRefusal(permit *scheduler.Permit, status int, said *wire.Error) *scheduler.Failure {
 	header := x.resp.Header
 	if len(said.Header) > 0 {
@@ -117,56 +112,3 @@ func (b *heldBody) Read(p []byte) (int, error) {
 }
 
 func (*heldBody) Close() error { return nil }
-
-// A connectionError is the fault of the provider or of the way to it, even if it
-// is a timeout. scheduler.Classify knows it by its method.
-type connectionError struct{ error }
-
-func (e connectionError) Unwrap() error       { return e.error }
-func (connectionError) ConnectionError() bool { return true }
-
-// Timeout is what url.Error asks of the error directly inside it.
-func (e connectionError) Timeout() bool {
-	timeout, ok := errors.AsType[net.Error](e.error)
-	return ok && timeout.Timeout()
-}
-
-// sendError says whose fault it is that a request or a read failed.
-func sendError(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return contextError(ctx)
-	}
-	// http.Client.Timeout and sockets can act on a deadline before its context does.
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
-		return context.DeadlineExceeded
-	}
-	if _, own := errors.AsType[uploadError](err); own || failure.Malformed(err) {
-		return err
-	}
-	return connectionError{err}
-}
-
-// contextError matches both the context's error and its cause.
-func contextError(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) || errors.Is(cause, scheduler.ErrTimeout) || errors.Is(cause, scheduler.ErrStalled) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
-}
-
-// A connectionWatch tells whether a request got a connection, which the error of
-// one that was cancelled or timed out does not.
-type connectionWatch struct {
-	trace       httptrace.ClientTrace
-	sought, got atomic.Bool
-}
-
-func (w *connectionWatch) attach(ctx context.Context) context.Context {
-	w.trace.GetConn = func(string) { w.sought.Store(true) }
-	w.trace.GotConn = func(httptrace.GotConnInfo) { w.got.Store(true) }
-	return httptrace.WithClientTrace(ctx, &w.trace)
-}
-
-// neverMade is false under a base transport that does not trace.
-func (w *connectionWatch) neverMade() bool { return w.sought.Load() && !w.got.Load() }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/llmsched/llmsched/internal/wire"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 var errBodyTooLarge = errors.New("the request's body is above transport.MaxBodyBytes")
@@ -188,4 +189,21 @@ func (x *exchange) attachBody(out *http.Request, body []byte) (err error) {
 		out.Body, err = out.GetBody()
 	}
 	return err
+}
+
+// parse reads a metered request's body.
+func (x *exchange) parse(body []byte) (err error) {
+	x.request, err = x.endpoint.ParseRequest(x.req.Header, body, x.transport.options.tokenizer != nil)
+	x.metered = err == nil
+	m := x.billing.meter
+	if m == nil || m.Reserve == nil {
+		return nil
+	}
+	part, err := callMeter(func() (spendcap.Part, error) { return m.Reserve(x.req, body) })
+	if x.metered = err == nil; x.metered {
+		x.billing.reserved = &part
+	} else if !x.shadow {
+		return fmt.Errorf("transport: Meter.Reserve: %w", err)
+	}
+	return nil
 }

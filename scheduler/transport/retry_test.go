@@ -227,3 +227,35 @@ func TestRedirectIsFollowedAndChargedOnce(t *testing.T) {
 	assert.Zero(t, r.records()[0].Cost)
 	assert.Equal(t, reported, r.lastRecord().Usage)
 }
+
+func TestRequestThatCreatesIsRepeatedOnlyIfItSurelyDidNot(t *testing.T) {
+	lost := func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF }
+	for sent, providers := range map[int][]roundTripper{1: {answer(502, "{}"), lost}, 2: {answer(429, "{}")}} {
+		for _, first := range providers {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, scheduler.Config{}, inTurn(first, answer(200, "{}")))
+				r.do(r.request(transport.WithPriority(r.ctx, scheduler.Batch), "https://provider.test/v1/fine_tuning/jobs", "{}"))
+				assert.Len(t, r.sent(), sent)
+			})
+		}
+	}
+}
+
+func TestOneClassifierDecides(t *testing.T) {
+	cfg := scheduler.Config{Classify: func(err error) scheduler.Class {
+		if f, ok := errors.AsType[*scheduler.Failure](err); ok && f.Status == http.StatusConflict {
+			return scheduler.ClassOutage
+		}
+		return scheduler.ClassCaller
+	}}
+	for _, c := range []struct {
+		provider roundTripper
+		sent     int
+	}{{answer(409, "{}"), 4}, {answer(500, "{}"), 1}, {answer(409, "{}", "X-Should-Retry", "false"), 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, cfg, c.provider)
+			r.chat(r.ctx)
+			assert.Len(t, r.sent(), c.sent)
+		})
+	}
+}

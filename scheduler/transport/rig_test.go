@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -219,4 +220,38 @@ type countedBody struct {
 func (b *countedBody) Close() error {
 	b.closes.Add(1)
 	return nil
+}
+
+// eachInBubble lets a loop go on after a case has failed.
+func eachInBubble(t *testing.T, test func(*testing.T)) {
+	t.Run("", func(t *testing.T) { synctest.Test(t, test) })
+}
+
+const wholeStream = textEvent + "data: " + usageReply + "\n\ndata: [DONE]\n\n"
+
+func streams(events string, header ...string) roundTripper {
+	return answer(http.StatusOK, events, append(header, "Content-Type", streamType)...)
+}
+
+func (r *rig) stream(ctx context.Context) result { return r.do(r.request(ctx, chatURL, streamBody)) }
+
+func (r *rig) hosts() (hosts []string) {
+	for _, req := range r.sent() {
+		hosts = append(hosts, req.URL.Host)
+	}
+	return hosts
+}
+
+// newPool puts model "m" on members a and b, in that order of rank.
+func newPool(t *testing.T, stall time.Duration, a, b roundTripper, opts ...transport.Option) *rig {
+	pool := scheduler.Route{StallTimeout: stall, Members: []scheduler.Member{{Route: "a"}, {Route: "b", Rank: 1}}}
+	for _, name := range []string{"a", "b"} {
+		opts = append(opts, transport.Route(name, transport.Endpoint{BaseURL: "https://" + name, Header: http.Header{"Authorization": {"ours"}}}))
+	}
+	return newRig(t, scheduler.Config{Routes: map[string]scheduler.Route{"m": pool}}, func(req *http.Request) (*http.Response, error) {
+		if req.URL.Host == "a" {
+			return a(req)
+		}
+		return b(req)
+	}, opts...)
 }

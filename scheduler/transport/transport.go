@@ -8,10 +8,6 @@ import (
 	"github.com/llmsched/llmsched/scheduler"
 )
 
-// ErrUnmetered matches the refusal of a call whose cost the transport cannot read, for a
-// tenant that has a cap. The refusal matches scheduler.ErrUnpriced too.
-var ErrUnmetered = errors.New("the request's cost cannot be metered")
-
 // Transport is an http.RoundTripper that schedules and meters model calls. Make
 // one with New.
 type Transport struct {

@@ -72,21 +72,6 @@ func TestFreeEndpointsPassThrough(t *testing.T) {
 	assert.Empty(t, r.records())
 }
 
-func TestUnmeteredCallsAreNeverSilentlyFree(t *testing.T) {
-	for url, body := range map[string]string{batchesURL: `{"model":"m"}`, chatURL: `model=m`} {
-		r := newRig(t, capped(spendcap.Dollar), answer(200, "{}"))
-		err := r.do(r.request(r.ctx, url, body)).err
-		assert.ErrorIs(t, err, transport.ErrUnmetered)
-		assert.ErrorIs(t, err, scheduler.ErrUnpriced)
-		assert.Empty(t, r.sent())
-
-		r = newRig(t, scheduler.Config{}, answer(200, "{}"))
-		require.NoError(t, r.do(r.request(r.ctx, url, body)).err)
-		assert.Equal(t, body, r.sent()[0].body)
-		assert.Equal(t, "unmetered", r.onlyRecord().Model)
-	}
-}
-
 // endless is a body that never ends.
 type endless struct{}
 

@@ -10,7 +10,7 @@ import (
 	"github.com/llmsched/llmsched/internal/wire"
 )
 
-var beats = map[string]wire.Beat{
+var signals = map[string]wire.Signal{
 	": keep-alive\n\nevent: ping\ndata: {\"type\": \"ping\"}\n\n":                           wire.Quiet,
 	"\ufeffdata: {\"choices\":[],\"prompt_filter_results\":[{}]}\r\n\r\n":                   wire.Quiet,
 	`data: {"choices":[{"delta":{"role":"assistant","content":"","refusal":null}}]}` + "\n": wire.Quiet,
@@ -23,27 +23,27 @@ var beats = map[string]wire.Beat{
 	`data: {"type":"response.failed"}` + "\n":                                 wire.Failed,
 }
 
-func firstBeat(stream string, size int) (beat wire.Beat) {
-	var p wire.Pulse
+func firstSignal(stream string, size int) (signal wire.Signal) {
+	var p wire.OutputDetector
 	for ; len(stream) > 0; stream = stream[min(size, len(stream)):] {
-		beat = cmp.Or(beat, p.Write([]byte(stream[:min(size, len(stream))])))
+		signal = cmp.Or(signal, p.Write([]byte(stream[:min(size, len(stream))])))
 	}
-	return beat
+	return signal
 }
 
 func TestPulseTellsOutputFromTheRest(t *testing.T) {
-	for stream, want := range beats {
+	for stream, want := range signals {
 		for _, size := range []int{1, 7, len(stream)} {
-			assert.Equal(t, want, firstBeat(stream, size), "%.80q in pieces of %d", stream, size)
+			assert.Equal(t, want, firstSignal(stream, size), "%.80q in pieces of %d", stream, size)
 		}
 	}
 }
 
 func FuzzPulseMissesNoOutputAfterAnyStart(f *testing.F) {
-	for stream := range beats {
+	for stream := range signals {
 		f.Add(stream, uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, start string, size uint8) {
-		assert.NotEqual(t, wire.Quiet, firstBeat(start+"\ndata: text\n", int(size)+1))
+		assert.NotEqual(t, wire.Quiet, firstSignal(start+"\ndata: text\n", int(size)+1))
 	})
 }

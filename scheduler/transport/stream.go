@@ -15,19 +15,19 @@ import (
 )
 
 // The start of a stream is held back until its first output, so that an error before
-// that can be retried, but no longer than these allow. With a StallTimeout, that
+// that can be retried. These bound what is held and for how long. A route's StallTimeout
 // replaces the time.
 const (
-	openingBytes = 256 << 10
-	openingTime  = 2 * time.Second
+	maxHeldBytes = 256 << 10
+	maxHeldTime  = 2 * time.Second
 )
 
 // A watchedBody tells a permit of its stream's output.
 type watchedBody struct {
 	io.ReadCloser
-	watch progress.Watch
-	pulse wire.Pulse
-	first wire.Beat
+	watch    progress.Watch
+	detector wire.OutputDetector
+	first    wire.Signal
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
@@ -37,16 +37,16 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	b.watch.Waiting(true)
 	n, err := b.ReadCloser.Read(p)
 	b.watch.Waiting(false)
-	beat := b.pulse.Write(p[:n])
-	if b.first = cmp.Or(b.first, beat); beat == wire.Output {
+	signal := b.detector.Write(p[:n])
+	if b.first = cmp.Or(b.first, signal); signal == wire.Output {
 		b.watch.Output()
 	}
 	return n, err
 }
 
-// An opening is the start of a stream. It is read on a goroutine of its own, since a
+// A streamStart is the start of a stream. It is read on a goroutine of its own, since a
 // read cannot be given a deadline. As a Reader it gives that start, and then the rest.
-type opening struct {
+type streamStart struct {
 	body   *watchedBody
 	pieces chan piece
 	asked  bool // a read is under way
@@ -55,12 +55,12 @@ type opening struct {
 }
 
 type piece struct {
-	data []byte
-	beat wire.Beat
-	err  error
+	data   []byte
+	signal wire.Signal
+	err    error
 }
 
-func (o *opening) ask() {
+func (o *streamStart) ask() {
 	o.asked = true
 	go func() {
 		data := make([]byte, 4<<10)
@@ -69,11 +69,11 @@ func (o *opening) ask() {
 	}()
 }
 
-func (o *opening) take(p piece) {
+func (o *streamStart) take(p piece) {
 	o.asked, o.held, o.err = false, append(o.held, p.data...), p.err
 }
 
-func (o *opening) Read(p []byte) (int, error) {
+func (o *streamStart) Read(p []byte) (int, error) {
 	if len(o.held) == 0 && o.asked {
 		o.take(<-o.pieces)
 	}
@@ -90,24 +90,24 @@ func (o *opening) Read(p []byte) (int, error) {
 	return o.body.Read(p)
 }
 
-func (o *opening) Close() error { return o.body.Close() }
+func (o *streamStart) Close() error { return o.body.Close() }
 
 // await reads until the stream shows something, ends or meets a bound.
-func (o *opening) await(ctx context.Context, s *scheduler.Scheduler) wire.Beat {
+func (o *streamStart) await(ctx context.Context, s *scheduler.Scheduler) wire.Signal {
 	var injected, wall <-chan time.Time
 	if !o.body.watch.CanStall() {
 		// A test's clock may stand still while its server waits for the caller.
-		first, second := s.Clock().Timer(openingTime), time.NewTimer(openingTime)
+		first, second := s.Clock().Timer(maxHeldTime), time.NewTimer(maxHeldTime)
 		defer first.Stop()
 		defer second.Stop()
 		injected, wall = first.C, second.C
 	}
-	for o.err == nil && len(o.held) < openingBytes {
+	for o.err == nil && len(o.held) < maxHeldBytes {
 		o.ask()
 		select {
 		case p := <-o.pieces:
-			if o.take(p); p.beat != wire.Quiet {
-				return p.beat
+			if o.take(p); p.signal != wire.Quiet {
+				return p.signal
 			}
 		case <-ctx.Done():
 			o.err = contextError(ctx)
@@ -123,17 +123,17 @@ func (o *opening) await(ctx context.Context, s *scheduler.Scheduler) wire.Beat {
 // failsAtStart looks at the start of a stream that came with a success. If it holds an
 // error or breaks before any output, the attempt ends as if its status had said so.
 func (x *exchange) failsAtStart(ctx context.Context, body *watchedBody, permit *scheduler.Permit, bill account) bool {
-	resp, o := x.resp, &opening{body: body, pieces: make(chan piece, 1)}
+	resp, o := x.resp, &streamStart{body: body, pieces: make(chan piece, 1)}
 	resp.Body = o
-	beat := o.await(ctx, x.transport.scheduler)
-	if beat == wire.Output {
+	signal := o.await(ctx, x.transport.scheduler)
+	if signal == wire.Output {
 		return false
 	}
 	reply := wire.NewReply(resp.Header)
 	reply.Write(o.held)
 	result := reply.Finish(isEOF(o.err))
-	lastLine := isEOF(o.err) && body.pulse.Write([]byte("\n")) == wire.Output
-	if isEOF(o.err) && result.Stream && beat == wire.Quiet && !lastLine && !result.HasOutput && result.Error == nil {
+	lastLine := isEOF(o.err) && body.detector.Write([]byte("\n")) == wire.Output
+	if isEOF(o.err) && result.Stream && signal == wire.Quiet && !lastLine && !result.HasOutput && result.Error == nil {
 		o.err = io.ErrUnexpectedEOF // it ended before it had said anything
 	}
 	switch {
@@ -151,7 +151,7 @@ func (x *exchange) failsAtStart(ctx context.Context, body *watchedBody, permit *
 		x.resp, x.err = nil, sendError(ctx, o.err)
 		bill.failed(x.charge(result))
 		return true
-	case len(o.held) >= openingBytes && body.watch.CanStall():
+	case len(o.held) >= maxHeldBytes && body.watch.CanStall():
 		body.watch.Output() // the caller has it now, so it can no longer move
 	}
 	return false

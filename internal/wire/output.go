@@ -8,28 +8,28 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Beat is what a piece of a stream has shown.
-type Beat uint8
+// A Signal says what a piece of a stream holds.
+type Signal uint8
 
-// The beats.
+// The signals.
 const (
-	Quiet  Beat = iota // keep-alives, and events that only announce a reply
-	Failed             // what looks like an error; a Reply can tell for sure
-	Output             // anything else, so that output in a new form is never held up
+	Quiet  Signal = iota // keep-alives, and events that only announce a reply
+	Failed               // what looks like an error; a Reply can tell for sure
+	Output               // anything else, so that output in a new form is never held up
 )
 
 // keptLine is how much of a line is looked at. An event names its type well within it.
 const keptLine = 4 << 10
 
-// A Pulse tells a stream's output from the rest. The zero value is ready.
-type Pulse struct {
+// An OutputDetector finds where a stream's output begins. The zero value is ready.
+type OutputDetector struct {
 	line    []byte
 	notice  bool // the current event is named as an announcement
 	foreign bool // the stream is not server-sent events
 }
 
-// Write takes the next bytes, and returns the first beat in them that is not Quiet.
-func (p *Pulse) Write(data []byte) (beat Beat) {
+// Write takes the next bytes, and returns the first signal in them that is not Quiet.
+func (p *OutputDetector) Write(data []byte) (signal Signal) {
 	for len(data) > 0 && !p.foreign {
 		end := bytes.IndexAny(data, "\r\n")
 		piece := data
@@ -44,15 +44,15 @@ func (p *Pulse) Write(data []byte) (beat Beat) {
 		if name, ok := bytes.CutPrefix(line, []byte("event:")); ok {
 			p.notice = slices.Contains(announcements, string(bytes.TrimSpace(name)))
 		} else if event, ok := bytes.CutPrefix(line, []byte("data:")); ok {
-			if !p.notice && beat == Quiet {
-				beat = beatOf(bytes.TrimSpace(event))
+			if !p.notice && signal == Quiet {
+				signal = signalOf(bytes.TrimSpace(event))
 			}
 			p.notice = false
 		}
 		p.line, data = p.line[:0], data[end+1:]
 	}
-	if !p.foreign || beat != Quiet {
-		return beat
+	if !p.foreign || signal != Quiet {
+		return signal
 	}
 	if data = skipAmazonStart(data); len(bytes.TrimSpace(data)) == 0 {
 		return Quiet
@@ -88,7 +88,7 @@ var announcements = []string{
 	"response.created", "response.queued", "response.in_progress", "response.output_item.added", "response.content_part.added",
 }
 
-func beatOf(event []byte) Beat {
+func signalOf(event []byte) Signal {
 	doc := gjson.ParseBytes(event)
 	switch kind := doc.Get("type").Str; {
 	case len(event) == 0 || slices.Contains(announcements, kind):
