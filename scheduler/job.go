@@ -82,7 +82,8 @@ type job struct {
 	overruled     bool // shadow mode has set a refusal aside in this attempt
 }
 
-// rareFields are those that most of a long queue can do without.
+// rareFields are kept apart because most calls set none of them, and a queue may hold
+// millions of jobs.
 type rareFields struct {
 	tags    map[string]string
 	bill    *spendcap.Bill
@@ -179,13 +180,6 @@ func (j *job) claim(now timeline.Instant) tenant.Claim {
 		c.Wait = j.left(now)
 	}
 	return c
-}
-
-func (j *job) bill() *spendcap.Bill {
-	if j.rare == nil {
-		return nil
-	}
-	return j.rare.bill
 }
 
 // targetsToPrice returns the members of a pool that the job may run on.

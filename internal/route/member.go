@@ -35,7 +35,8 @@ type member struct {
 	shedding    shedding
 }
 
-// News is what an operation changed on a member, for the caller to report.
+// News is what an operation changed on a member's breaker or pause. The caller reports
+// it once the lock is released.
 type News struct {
 	Route *Route
 	// Tenant is set if the change binds that tenant alone.

@@ -38,7 +38,7 @@ type Obstacle struct {
 	atLeast, pausedFor time.Duration
 }
 
-// scope says whom an obstacle is in the way of.
+// scope says whom an obstacle stops: all calls, calls like this one, or this tenant's.
 type scope uint8
 
 const (
@@ -89,7 +89,8 @@ func (o Obstacle) Sooner(other Obstacle) bool {
 	return a != 0 && (b == 0 || a < b)
 }
 
-// Repels reports whether a call with this much time left should try a fallback.
+// Repels reports whether the obstacle will outlast the time that a call has left, or
+// the route is down or silent, so that the call should try a fallback.
 func (o Obstacle) Repels(left time.Duration) bool {
 	return o.Reason == TooLarge || o.down() || o.Silent || o.Reason != None && max(o.atLeast, o.pausedFor) > left
 }

@@ -63,8 +63,9 @@ func (r *Refusal) Temporary() bool {
 		(no.Spent >= no.Budget.Cap || no.Budget.Period == spendcap.Lifetime && no.Cost <= no.Budget.Cap)
 }
 
-// Narrow reports whether the tenant's other batch jobs can go on. A call that waits
-// out such a refusal steps aside.
+// Narrow reports whether the refusal applies to only some of the tenant's calls, so
+// that its other batch jobs can go on. A call that waits out such a refusal steps
+// aside: see aside.go.
 func (r *Refusal) Narrow() bool { return r.scope != scope{} }
 
 // Slots reports whether the end of a call, and no time, will lift the refusal.
