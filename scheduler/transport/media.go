@@ -133,7 +133,7 @@ func (x *exchange) usedMedia(r *wire.Result) spendcap.Part {
 	if r.HasInput && r.Final {
 		p.Usage, p.Estimated = spendcap.Usage(r.Usage), false
 		// A reply that does not split its tokens has only the endpoint's own kind.
-		p.Counts = slices.DeleteFunc(p.Counts, func(c spendcap.Count) bool { return isTokens(c) })
+		p.Counts = slices.DeleteFunc(p.Counts, isTokens)
 		switch kind {
 		case wire.Image:
 			p.Counts = append(p.Counts, spendcap.Count{Unit: spendcap.ImageOutputTokens, N: p.Usage.Output})
