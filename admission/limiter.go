@@ -6,6 +6,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/byref"
 	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
@@ -50,13 +51,19 @@ func New(cfg Config) (*Limiter, error) {
 // [*Refusal] and takes nothing. The caller must end the Hold. The context
 // matters only with a Store.
 func (l *Limiter) Admit(ctx context.Context, call Call) (Hold, error) {
+	return l.admit(ctx, nil, call)
+}
+
+func init() { byref.Provide((*Limiter).admit) }
+
+func (l *Limiter) admit(ctx context.Context, ref *idle.Ref, call Call) (Hold, error) {
 	if err := call.normalize(); err != nil {
 		return Hold{}, err
 	}
 	if l.shared != nil {
-		return l.admitShared(ctx, &call)
+		return l.admitShared(ctx, ref, &call)
 	}
-	return l.admitLocal(&call, false)
+	return l.admitLocal(ref, &call, false)
 }
 
 // Check refuses a call that is too large ever to fit its limits, and takes nothing. Use
@@ -87,12 +94,12 @@ func (l *Limiter) Preview(ctx context.Context, call Call) (Verdict, error) {
 
 // admitLocal decides by this process's counts or, if the Store has granted the
 // call already, only adds to them.
-func (l *Limiter) admitLocal(call *Call, granted bool) (Hold, error) {
+func (l *Limiter) admitLocal(ref *idle.Ref, call *Call, granted bool) (Hold, error) {
 	shard := l.tenants.Of(call.Tenant)
 	shard.Lock()
 	defer shard.Unlock()
 	now := l.clock.Now()
-	t := shard.Get(call.Tenant)
+	t := idle.Find(&shard.Map, call.Tenant, ref)
 	if t == nil {
 		t = new(tenant)
 		rememberLocked(shard, call.Tenant, t, now)

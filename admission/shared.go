@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/rescue"
 )
 
@@ -50,7 +51,7 @@ func newShared(cfg Config) *shared {
 
 func (s *shared) id(serial uint64) string { return s.replica + strconv.FormatUint(serial, 36) }
 
-func (l *Limiter) admitShared(ctx context.Context, call *Call) (Hold, error) {
+func (l *Limiter) admitShared(ctx context.Context, ref *idle.Ref, call *Call) (Hold, error) {
 	if err := ctx.Err(); err != nil {
 		return Hold{}, err
 	}
@@ -65,11 +66,11 @@ func (l *Limiter) admitShared(ctx context.Context, call *Call) (Hold, error) {
 	case err == nil && verdict.Ceiling != 0:
 		return Hold{}, call.refuse(verdict)
 	case err == nil:
-		hold, err = l.admitLocal(call, true)
+		hold, err = l.admitLocal(ref, call, true)
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	default:
-		hold, err = l.admitInOutage(call, s.report(ctx, err))
+		hold, err = l.admitInOutage(ref, call, s.report(ctx, err))
 	}
 	if err != nil {
 		// The Store may have granted the claim without our hearing of it.
@@ -80,9 +81,9 @@ func (l *Limiter) admitShared(ctx context.Context, call *Call) (Hold, error) {
 	return hold, nil
 }
 
-func (l *Limiter) admitInOutage(call *Call, cause error) (Hold, error) {
+func (l *Limiter) admitInOutage(ref *idle.Ref, call *Call, cause error) (Hold, error) {
 	if l.shared.failOpen || call.Limits.none() {
-		return l.admitLocal(call, false)
+		return l.admitLocal(ref, call, false)
 	}
 	return Hold{}, &Refusal{Tenant: call.Tenant, RetryAfter: storeHint, cause: cause}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/byref"
 	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
@@ -77,10 +78,14 @@ func NewTenants(config TenantConfig) (*Tenants, error) {
 }
 
 // Admit lets one of the tenant's calls through, or returns a [*Refusal].
-func (t *Tenants) Admit(tenant string) (Hold, error) {
+func (t *Tenants) Admit(tenant string) (Hold, error) { return t.admit(nil, tenant) }
+
+func init() { byref.Provide((*Tenants).admit) }
+
+func (t *Tenants) admit(ref *idle.Ref, tenant string) (Hold, error) {
 	shard := t.circuits.Of(tenant)
 	shard.Lock()
-	c := shard.Get(tenant)
+	c := idle.Find(&shard.Map, tenant, ref)
 	if c == nil {
 		c = new(circuit)
 		shard.Put(tenant, c, t.isIdleLocked)

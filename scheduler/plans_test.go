@@ -351,15 +351,3 @@ func TestCloseWaitsForTheReportOfAFailedPlan(t *testing.T) {
 		assert.True(t, heard.Load())
 	})
 }
-
-func TestTenantsThatShareAPlanKeepItWhenAnothersChanges(t *testing.T) {
-	r := onMock(t, scheduler.Config{})
-	for _, tenant := range []string{"a", "b"} {
-		r.setPlan(tenant, capped(spendcap.Dollar))
-		r.complete(call(tenant))
-	}
-	r.setPlan("a", capped(2*spendcap.Dollar))
-	require.NoError(t, r.Reload(t.Context(), "a"))
-	assert.Equal(t, 2*spendcap.Dollar, r.tenant("a").Budgets[0].Budget.Cap)
-	assert.Equal(t, spendcap.Dollar, r.tenant("b").Budgets[0].Budget.Cap)
-}

@@ -51,8 +51,8 @@ type posting struct {
 
 func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) || b.shared.mayForget(a) }
 
-func (b *book) pin(in *idle.Map[string, *account], name string) *account {
-	a := in.Get(name)
+func (b *book) pin(in *idle.Map[string, *account], name string, ref *idle.Ref) *account {
+	a := idle.Find(in, name, ref)
 	if a == nil {
 		a = new(account)
 		in.Put(strings.Clone(name), a, b.isIdle)
@@ -62,13 +62,13 @@ func (b *book) pin(in *idle.Map[string, *account], name string) *account {
 }
 
 // open finds p's accounts and keeps them from being forgotten until close.
-func (b *book) open(p *posting) {
-	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant))
+func (b *book) open(p *posting, ref *idle.Ref) {
+	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant, ref))
 	for _, name := range p.sharedNames {
-		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name))
+		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name, nil))
 	}
 	for _, lifetime := range p.lifetimes {
-		p.accounts = append(p.accounts, b.pin(&b.shared.lifetimes, lifetime.Name))
+		p.accounts = append(p.accounts, b.pin(&b.shared.lifetimes, lifetime.Name, nil))
 	}
 }
 
@@ -129,11 +129,11 @@ func (b *book) withdraw(p *posting) {
 		}
 		b.leases.Clear(&p.lease)
 	case provisional:
-		b.open(p)
+		b.open(p, nil)
 		b.recallForgotten(p)
 		b.charge(p, new(p.estimated().negated()))
 	case unknown, ended:
-		b.open(p)
+		b.open(p, nil)
 	}
 }
 
@@ -201,7 +201,7 @@ func (b *book) standings(q StandingQuery) []Standing {
 }
 
 func (b *book) countRefusals(c RefusalCount) {
-	a := b.pin(&b.tenants, c.Tenant)
+	a := b.pin(&b.tenants, c.Tenant, nil)
 	a.day(c.Date, b.oldest).count("", nil, &tally{refused: c.Count})
 	a.open--
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/llmsched/llmsched/internal/byref"
 	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
@@ -82,7 +83,11 @@ func New(cfg Config) (*Ledger, error) {
 // Admit holds the cost of the call's estimate in all of its budgets, or returns
 // a *Refusal and holds nothing. Other errors mean bad input or, with a Store,
 // that ctx ended.
-func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
+func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) { return l.admit(ctx, nil, in) }
+
+func init() { byref.Provide((*Ledger).admit) }
+
+func (l *Ledger) admit(ctx context.Context, ref *idle.Ref, in Call) (Hold, error) {
 	if err := l.validate(&in); err != nil {
 		return Hold{}, fmt.Errorf("spendcap: Call.%w", err)
 	}
@@ -100,7 +105,7 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) {
 	hold := Hold{c, c.generation}
 	err := c.reserveCostliest(&in, in.Force)
 	if err == nil {
-		err = l.holdLocked(c, leaseEnds, in.Force, &n)
+		err = l.holdLocked(c, ref, leaseEnds, in.Force, &n)
 	}
 	if err != nil {
 		s.recycleLocked(c)

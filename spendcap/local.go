@@ -3,16 +3,17 @@ package spendcap
 import (
 	"fmt"
 
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
 // This file is the Ledger's path when it has no Store.
 
 // holdLocked holds c's estimate in all of its accounts or in none.
-func (l *Ledger) holdLocked(c *call, leaseEnds timeline.Instant, force bool, n *hookCalls) error {
+func (l *Ledger) holdLocked(c *call, ref *idle.Ref, leaseEnds timeline.Instant, force bool, n *hookCalls) error {
 	c.lockShared()
 	defer c.unlockShared()
-	c.shard.book.open(&c.posting)
+	c.shard.book.open(&c.posting, ref)
 	admitted := l.reviewLocked(c, n)
 	if !admitted && !force {
 		c.shard.book.close(&c.posting)

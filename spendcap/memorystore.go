@@ -160,7 +160,7 @@ func (s *MemoryStore) Reserve(ctx context.Context, e Entry) (Reply, error) {
 		if c.state != unknown || slices.ContainsFunc(e.Limits, refuses) {
 			return nil
 		}
-		s.book.open(&c.posting)
+		s.book.open(&c.posting, nil)
 		if !s.book.hold(&c.posting, s.reader.Now().Add(e.Lease)) {
 			s.book.close(&c.posting)
 			return fmt.Errorf("holds of tenant %q: %w", c.tenant, ErrOverflow)

@@ -24,7 +24,8 @@ const (
 type Map[K comparable, V any] struct {
 	entries map[K]V
 	peak    int
-	sweeps  int // under way; the map is not replaced beneath one
+	sweeps  int    // under way; the map is not replaced beneath one
+	drops   uint64 // so far; each one outdates every Ref
 }
 
 // Get returns the entry for key, or the zero V.
@@ -47,7 +48,7 @@ func (m *Map[K, V]) Put(key K, value V, isIdle func(V) bool) {
 		examined := 0
 		for k, v := range m.entries {
 			if isIdle(v) {
-				delete(m.entries, k)
+				m.drop(k)
 			}
 			if examined++; examined == probes {
 				break
@@ -61,8 +62,13 @@ func (m *Map[K, V]) Put(key K, value V, isIdle func(V) bool) {
 
 // Delete drops the entry for key.
 func (m *Map[K, V]) Delete(key K) {
-	delete(m.entries, key)
+	m.drop(key)
 	m.shrink()
+}
+
+func (m *Map[K, V]) drop(key K) {
+	delete(m.entries, key)
+	m.drops++
 }
 
 // Sweep drops every idle entry. The caller holds the owner's lock, which Sweep
@@ -72,7 +78,7 @@ func (m *Map[K, V]) Sweep(held sync.Locker, isIdle func(V) bool) {
 	examined := 0
 	for k, v := range m.entries {
 		if isIdle(v) {
-			delete(m.entries, k)
+			m.drop(k)
 		}
 		if examined++; examined%batch == 0 {
 			held.Unlock()

@@ -45,3 +45,16 @@ func TestSweepKeepsWhatArrivesMeanwhile(t *testing.T) {
 	wg.Wait()
 	assert.Equal(t, 1000, m.Len())
 }
+
+func TestRefNeverReturnsAnEntryThatWasDropped(t *testing.T) {
+	var m idle.Map[string, *int]
+	var ref idle.Ref
+	for _, entry := range []*int{new(1), new(2)} {
+		assert.Nil(t, idle.Find(&m, "a", &ref))
+		m.Put("a", entry, nil)
+		for range 2 {
+			assert.Same(t, entry, idle.Find(&m, "a", &ref))
+		}
+		m.Delete("a")
+	}
+}

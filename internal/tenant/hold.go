@@ -10,7 +10,9 @@ import (
 
 	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/byref"
 	"github.com/llmsched/llmsched/internal/failure"
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/peruser"
 	"github.com/llmsched/llmsched/internal/timeline"
 	"github.com/llmsched/llmsched/spendcap"
@@ -19,6 +21,13 @@ import (
 // storeLeaseSlack keeps a store from ending a lease that this process, which
 // times the permit itself, is about to end.
 const storeLeaseSlack = 5 * time.Second
+
+// These are the three packages' Admit methods, with a Ref that spares each its lookup.
+var (
+	admitToBreaker = byref.Method[func(*breaker.Tenants, *idle.Ref, string) (breaker.Hold, error)]()
+	admitToLimiter = byref.Method[func(*admission.Limiter, context.Context, *idle.Ref, admission.Call) (admission.Hold, error)]()
+	admitToLedger  = byref.Method[func(*spendcap.Ledger, context.Context, *idle.Ref, spendcap.Call) (spendcap.Hold, error)]()
+)
 
 // Claim is what an attempt asks of its tenant.
 type Claim struct {
@@ -134,7 +143,7 @@ func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 	ceilings, money := t.limiterCall(c, plan), spendcap.Call{}
 	t.fillLedgerCall(&money, c, plan)
 	var err error
-	if h.breaker, refused = tb.breakers.Admit(t.name); refused != nil && !force {
+	if h.breaker, refused = admitToBreaker(tb.breakers, &t.circuit, t.name); refused != nil && !force {
 		return refused
 	}
 	if err = t.takeCeilings(ctx, c, &ceilings, &h.ceilings); err != nil && !force {
@@ -145,14 +154,14 @@ func (t *Tenant) take(ctx context.Context, c *Claim, h *Hold) (refused error) {
 		return err
 	}
 	refused = cmp.Or(refused, err)
-	if h.money, err = tb.Ledger.Admit(ctx, money); err == nil {
+	if h.money, err = admitToLedger(tb.Ledger, ctx, &t.account, money); err == nil {
 		h.tenant = t
 		return refused
 	}
 	refused = cmp.Or(refused, err)
 	tb.undo(ctx, &h.ceilings)
 	if money.Force = force; force {
-		if h.money, err = tb.Ledger.Admit(ctx, money); err == nil {
+		if h.money, err = admitToLedger(tb.Ledger, ctx, &t.account, money); err == nil {
 			h.tenant = t
 			return refused
 		}

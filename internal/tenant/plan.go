@@ -188,9 +188,6 @@ func (t *Tenant) finishLoad(l *load, plan *Plan, err error) {
 		cfg.Tasks.Begin() // before the load's waiters can end
 		defer cfg.Tasks.End()
 	}
-	if err == nil {
-		plan = t.shard.table.recent.share(plan)
-	}
 	now, weight := cfg.Timer.Now(), t.Weight()
 	t.mu.Lock()
 	t.loading = loading{refreshAt: now.Add(cfg.PlanTTL / 4), epoch: l.epoch, failed: err != nil}

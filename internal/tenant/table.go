@@ -66,7 +66,6 @@ type Table struct {
 	// Ledger has every tenant's spend.
 	Ledger *spendcap.Ledger
 	loader *loader
-	recent recentPlans
 	closed atomic.Bool
 
 	shards [idle.ShardCount]shard

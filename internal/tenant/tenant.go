@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/breaker"
+	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/tally"
 	"github.com/llmsched/llmsched/internal/timeline"
 )
@@ -15,6 +16,9 @@ import (
 type Tenant struct {
 	name  string
 	shard *shard
+
+	// These find the tenant in the breakers, the limiter and the ledger, whose locks guard them.
+	circuit, meters, account idle.Ref
 
 	// The shard's lock guards these.
 	lastSeen timeline.Instant

@@ -147,7 +147,7 @@ func (t *Tenant) takeCeilings(ctx context.Context, c *Claim, call *admission.Cal
 		}
 	}
 	var err error
-	if h.tenant, err = tb.ceilings.Admit(ctx, *call); err != nil {
+	if h.tenant, err = admitToLimiter(tb.ceilings, ctx, &t.meters, *call); err != nil {
 		refused = cmp.Or(refused, t.named(err, ""))
 	}
 	return refused
