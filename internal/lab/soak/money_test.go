@@ -18,7 +18,7 @@ func (id tenant) runBudgets() (budgets []spendcap.Budget) {
 		limit = 5000 * perToken
 	}
 	for run := range 9 {
-		budgets = append(budgets, spendcap.Budget{Cap: limit, Period: spendcap.Lifetime, Shared: fmt.Sprint("run", run)})
+		budgets = append(budgets, spendcap.Budget{Cap: limit, Period: spendcap.Lifetime, Shared: fmt.Sprint("run", run), ForgetAfter: 60 * 24 * time.Hour})
 	}
 	return budgets
 }
