@@ -35,6 +35,9 @@ func WriteRefusal(w http.ResponseWriter, err error) bool {
 		Budget     *budgetReply `json:"budget,omitempty"`
 	}
 	reply := problem{Code: refusal.Reason, Message: refusal.Reason.info().sentinel.Error(), Limit: limitIn(refusal), Budget: budgetIn(refusal)}
+	if reply.Limit != nil && reply.Limit.Scope == "user" && refusal.Reason == ReasonTenantLimit {
+		reply.Message = "user's rate limit reached"
+	}
 	if refusal.RetryAfter > 0 {
 		reply.RetryAfter = int64((refusal.RetryAfter-1)/time.Second) + 1
 		w.Header().Set("Retry-After", strconv.FormatInt(reply.RetryAfter, 10))

@@ -244,6 +244,7 @@ func TestReplySaysWhatRefused(t *testing.T) {
 	r.complete(by("ann", call("a")))
 	for want, c := range map[string]scheduler.Call{
 		`"limit":{"name":"requests_per_minute","scope":"user","value":1}`:             by("ann", call("a")),
+		`"message":"user's rate limit reached"`:                                       by("ann", call("a")),
 		`"budget":{"name":"run-1","scope":"tenant","period":"lifetime","cap":"0.01"}`: within(spendcap.Cent, call("a")),
 		`"budget":{"scope":"shared","period":"day"}`:                                  call("b"),
 	} {

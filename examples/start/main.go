@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/openai/openai-go/v3"
@@ -36,7 +39,8 @@ func newService(provider http.RoundTripper) (http.Handler, *scheduler.Scheduler,
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := scheduler.New(scheduler.Config{Prices: prices, Plan: plan, OnEvent: eventlog.New(nil)})
+	hook := scheduler.JoinHooks(page.OnEvent, eventlog.New(nil))
+	s, err := scheduler.New(scheduler.Config{Prices: prices, Plan: plan, OnEvent: hook})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,7 +71,8 @@ func newService(provider http.RoundTripper) (http.Handler, *scheduler.Scheduler,
 		ctx = transport.WithPriority(ctx, scheduler.Batch)
 		for i := range 300 {
 			go func() {
-				if _, err := complete(ctx, fmt.Sprint("Summarize page ", i)); err != nil {
+				_, err := complete(ctx, fmt.Sprint("Summarize page ", i))
+				if err != nil && !errors.Is(err, scheduler.ErrClosed) {
 					log.Print(err)
 				}
 			}()
@@ -89,7 +94,20 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	log.Print("listening on localhost:8080")
 	server := &http.Server{Addr: "localhost:8080", Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	log.Fatal(errors.Join(server.ListenAndServe(), s.Close(context.Background())))
+	go func() {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			log.Fatal(err)
+		}
+	}()
+	log.Print("listening on ", server.Addr)
+
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	<-interrupted.Done()
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if err := errors.Join(server.Shutdown(ctx), s.Close(ctx)); err != nil {
+		log.Print(err)
+	}
 }

@@ -58,7 +58,8 @@ func WithUser(ctx context.Context, user string) context.Context {
 // period.
 //
 // A request fails if its context has both budgets and a permit, because the permit's
-// call has already been admitted. Put the budgets in that Call instead.
+// call has already been admitted. Put the budgets in that Call instead. A job in a
+// scheduler.Queue likewise has only the budgets of its Call.
 func WithBudgets(ctx context.Context, budgets ...spendcap.Budget) context.Context {
 	return with(ctx, func(s *settings) {
 		kept := slices.DeleteFunc(slices.Clone(s.budgets), func(old spendcap.Budget) bool {
