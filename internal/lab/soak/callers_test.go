@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/llmsched/llmsched/scheduler"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // call is one call, through all of its attempts.
@@ -91,6 +92,9 @@ func (w *world) nextCall(random *rand.Rand) *call {
 	if (id.capped() || id < regulars) && random.IntN(2) == 0 {
 		runs := id.runBudgets()
 		c.Budgets = runs[random.IntN(len(runs)):][:1]
+	}
+	if random.IntN(10) == 0 { // the same estimate, as a bill
+		c.Bill = &spendcap.Bill{Parts: []spendcap.Part{{Usage: spendcap.Usage{Input: c.Input, Output: c.MaxOutput}}}}
 	}
 	c.setOwnKey(random.IntN(5) == 0)
 	w.ledger.begin(c)

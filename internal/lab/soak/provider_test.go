@@ -107,7 +107,7 @@ func (w *world) post(ctx context.Context, c *call) {
 		w.do(ctx, c)
 		return
 	}
-	c.setOwnKey(false)
+	c.setOwnKey(c.OwnKey && c.tenant < regulars) // each key has routes, of which there may be only so many
 	ctx = context.WithValue(context.WithoutCancel(ctx), callKey{}, c)
 	ctx = transport.WithPriority(transport.WithTenant(ctx, c.Tenant), c.Priority)
 	ctx = transport.WithMaxWait(transport.WithFallbacks(ctx, c.Fallbacks...), c.MaxWait)
@@ -115,12 +115,12 @@ func (w *world) post(ctx context.Context, c *call) {
 	if c.WaitForLimit {
 		ctx = transport.WithWaitForLimit(ctx)
 	}
-	body := fmt.Sprintf(`{"model":%q,"max_tokens":%d,"messages":[{"role":"user","content":"hello"}]}`, c.Model, c.MaxOutput)
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://provider.test/v1/chat/completions", strings.NewReader(body))
-	if err != nil {
-		panic(err)
+	req, via := chatRequest(ctx, c.Model, c.MaxOutput), w.transport
+	if c.OwnKey {
+		via = w.ownKeys
+		req.Header.Set("Authorization", c.tenant.key())
 	}
-	resp, err := w.transport.Client().Do(req)
+	resp, err := via.Client().Do(req)
 	if err == nil {
 		_, err = io.Copy(io.Discard, resp.Body)
 		err = errors.Join(err, resp.Body.Close())
@@ -128,26 +128,59 @@ func (w *world) post(ctx context.Context, c *call) {
 	w.ledger.end(c, err)
 }
 
+func chatRequest(ctx context.Context, model string, maxOutput int64) *http.Request {
+	body := fmt.Sprintf(`{"model":%q,"max_tokens":%d,"messages":[{"role":"user","content":"hello"}]}`, model, maxOutput)
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://provider.test/v1/chat/completions", strings.NewReader(body))
+	if err != nil {
+		panic(err)
+	}
+	return req
+}
+
+// quote prices a request and its reply, and sends nothing.
+func (w *world) quote(model string) {
+	used := spendcap.Usage{Input: 9, Output: 3}
+	call, bill, err := w.transport.Quote(chatRequest(w.t.Context(), model, 50))
+	if err != nil || call.Model != model || bill([]byte(usageReply(used))).Usage() != used {
+		w.ledger.faultf("Quote of %s gave %+v, %v", model, call, err)
+	}
+}
+
 // provider answers the transport, with no network.
 type provider struct{ *world }
 
 func (p provider) RoundTrip(req *http.Request) (*http.Response, error) {
-	defer req.Body.Close()
-	var asked struct{ Model string }
-	if err := json.NewDecoder(req.Body).Decode(&asked); err != nil {
+	model, err := askedModel(req)
+	if err != nil {
 		return nil, err
 	}
 	c, _ := req.Context().Value(callKey{}).(*call)
-	model := modelNamed(asked.Model)
 	p.ledger.attempt(c, model)
 	defer p.ledger.occupy(req.Context(), c, model)()
 
 	pause(c.random, 200*time.Millisecond)
 	status, h, used := p.answer(c, model)
-	body := `{"error":{"message":"no"}}`
 	if status == http.StatusOK {
-		body = fmt.Sprintf(`{"usage":{"prompt_tokens":%d,"completion_tokens":%d}}`, used.Input, used.Output)
 		p.ledger.charge(c, model, used)
 	}
-	return &http.Response{StatusCode: status, Header: h, Body: io.NopCloser(strings.NewReader(body)), ContentLength: -1}, nil
+	return reply(status, h, used), nil
+}
+
+func askedModel(req *http.Request) (int, error) {
+	defer req.Body.Close()
+	var asked struct{ Model string }
+	err := json.NewDecoder(req.Body).Decode(&asked)
+	return modelNamed(asked.Model), err
+}
+
+func reply(status int, h http.Header, used spendcap.Usage) *http.Response {
+	body := `{"error":{"message":"no"}}`
+	if status == http.StatusOK {
+		body = usageReply(used)
+	}
+	return &http.Response{StatusCode: status, Header: h, Body: io.NopCloser(strings.NewReader(body)), ContentLength: -1}
+}
+
+func usageReply(used spendcap.Usage) string {
+	return fmt.Sprintf(`{"usage":{"prompt_tokens":%d,"completion_tokens":%d}}`, used.Input, used.Output)
 }

@@ -86,6 +86,7 @@ func (w *world) operate(random *rand.Rand) {
 			must(w.transport.SetRoute(members[random.IntN(len(members))].Route, transport.Endpoint{BaseURL: "https://member.provider.test/v1"}))
 		},
 		func() { w.transport.RemoveRoute(members[random.IntN(len(members))].Route) },
+		func() { w.quote(model) },
 		w.inspect,
 	}
 	actions[random.IntN(len(actions))]()

@@ -36,6 +36,7 @@ type world struct {
 	stores    *stores
 	tracer    *tracer
 	transport *transport.Transport
+	ownKeys   *transport.Transport
 	// Jobs are taken from worked by Work, and from polled by Next and TryNext.
 	worked, polled *scheduler.Queue[*call]
 
@@ -80,7 +81,7 @@ func newWorld(t *testing.T, sc scenario) *world {
 	var err error
 	w.s, err = scheduler.New(cfg)
 	require.NoError(t, err)
-	w.transport = transport.New(w.s, provider{w})
+	w.transport, w.ownKeys = transport.New(w.s, provider{w}), transport.New(w.s, ownAccounts{w}, transport.OwnKeys())
 	onDrop := scheduler.OnDrop(func(c *call, err error) {
 		w.ledger.end(c, err)
 		w.meddle()
