@@ -56,7 +56,7 @@ func (l *Limiter) Admit(ctx context.Context, call Call) (Hold, error) {
 
 func init() { byref.Provide((*Limiter).admit) }
 
-func (l *Limiter) admit(ctx context.Context, ref *idle.Ref, call Call) (Hold, error) {
+func (l *Limiter) admit(ctx context.Context, ref *idle.Ref[Limiter], call Call) (Hold, error) {
 	if err := call.normalize(); err != nil {
 		return Hold{}, err
 	}
@@ -94,7 +94,7 @@ func (l *Limiter) Preview(ctx context.Context, call Call) (Verdict, error) {
 
 // admitLocal decides by this process's counts or, if the Store has granted the
 // call already, only adds to them.
-func (l *Limiter) admitLocal(ref *idle.Ref, call *Call, granted bool) (Hold, error) {
+func (l *Limiter) admitLocal(ref *idle.Ref[Limiter], call *Call, granted bool) (Hold, error) {
 	shard := l.tenants.Of(call.Tenant)
 	shard.Lock()
 	defer shard.Unlock()

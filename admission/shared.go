@@ -51,7 +51,7 @@ func newShared(cfg Config) *shared {
 
 func (s *shared) id(serial uint64) string { return s.replica + strconv.FormatUint(serial, 36) }
 
-func (l *Limiter) admitShared(ctx context.Context, ref *idle.Ref, call *Call) (Hold, error) {
+func (l *Limiter) admitShared(ctx context.Context, ref *idle.Ref[Limiter], call *Call) (Hold, error) {
 	if err := ctx.Err(); err != nil {
 		return Hold{}, err
 	}
@@ -81,7 +81,7 @@ func (l *Limiter) admitShared(ctx context.Context, ref *idle.Ref, call *Call) (H
 	return hold, nil
 }
 
-func (l *Limiter) admitInOutage(ref *idle.Ref, call *Call, cause error) (Hold, error) {
+func (l *Limiter) admitInOutage(ref *idle.Ref[Limiter], call *Call, cause error) (Hold, error) {
 	if l.shared.failOpen || call.Limits.none() {
 		return l.admitLocal(ref, call, false)
 	}

@@ -82,7 +82,7 @@ func (t *Tenants) Admit(tenant string) (Hold, error) { return t.admit(nil, tenan
 
 func init() { byref.Provide((*Tenants).admit) }
 
-func (t *Tenants) admit(ref *idle.Ref, tenant string) (Hold, error) {
+func (t *Tenants) admit(ref *idle.Ref[Tenants], tenant string) (Hold, error) {
 	shard := t.circuits.Of(tenant)
 	shard.Lock()
 	c := idle.Find(&shard.Map, tenant, ref)

@@ -21,8 +21,8 @@ type caller struct {
 // callers are reused, which takes a quarter off the cost of a call.
 var callers = sync.Pool{New: func() any { return new(caller) }}
 
-// recycle follows the end of a job's last permit. If the job never waited, that
-// permit was the only way to it.
+// recycle reuses the caller after its last permit has ended. That is safe only if the job
+// never waited, since nothing else then points to it.
 func (j *job) recycle() {
 	if c, ok := j.owner.(*caller); ok && !j.listed {
 		*c = caller{}

@@ -160,8 +160,8 @@ func (s *Scheduler) await(done <-chan struct{}, tick <-chan time.Time, condition
 	return true
 }
 
-// drain waits for the accepted calls. It returns how many jobs it gave back to
-// queues that have no OnDrop.
+// drain waits for the accepted calls. It returns how many jobs it dropped from queues that
+// have no OnDrop.
 func (s *Scheduler) drain(ctx context.Context) (unheard int) {
 	ticker := time.NewTicker(desertedAfter)
 	defer ticker.Stop()

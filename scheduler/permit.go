@@ -210,7 +210,8 @@ func (p *Permit) currentStatus() permitStatus {
 	return p.status
 }
 
-// catchUp applies what has come due. On a mock clock, that surely includes the end of this lease.
+// catchUp rings the alarms that are due. On a mock clock, it makes sure that this permit's
+// timeout is among them.
 func (p *Permit) catchUp() timeline.Instant {
 	timer := p.s.timer
 	now := timer.CatchUp()

@@ -158,7 +158,7 @@ func (j *job) backoff() *backoff {
 
 func (j *job) setBackoff(b *backoff) { j.changeTrouble(func(t *trouble) { t.backoff = b }) }
 
-// Ring implements timer.Ringer.
+// Ring implements timer.Handler.
 func (b *backoff) Ring(timeline.Instant) {
 	b.job.setBackoff(nil)
 	b.job.owner.resume(func(ctx context.Context, j *job) (*Permit, error) {

@@ -99,7 +99,7 @@ func (w *watcher) Waiting(waiting bool) {
 	}
 }
 
-// Ring implements timer.Ringer.
+// Ring implements timer.Handler.
 func (w *watcher) Ring(now timeline.Instant) {
 	w.mu.Lock()
 	if c := w.stall; w.status.state == permitOpen && c.due != timeline.Never {

@@ -84,10 +84,9 @@ type TenantStatus struct {
 	// Budgets holds the balance of each budget in the plan. Only Scheduler.Tenant sets
 	// it, since that may need a request to a store.
 	Budgets []spendcap.Balance
-	// RateLimitedFor is the time until the tenant's limits on requests and tokens have
-	// room for the smallest call, or 0 if they have room now. Only Scheduler.Tenant
-	// sets it.
-	RateLimitedFor time.Duration `json:",omitempty"`
+	// LimitedFor is the time until the tenant's limits on requests and tokens have room for
+	// the smallest call, or 0 if they have room now. Only Scheduler.Tenant sets it.
+	LimitedFor time.Duration `json:",omitempty"`
 }
 
 // Snapshot returns the state of the scheduler and its routes.
@@ -143,7 +142,7 @@ func (s *Scheduler) Tenant(ctx context.Context, tenant string) (TenantStatus, er
 	if limits := plan.Limits; err == nil && limits.RequestsPerMinute|limits.TokensPerMinute != 0 {
 		var verdict admission.Verdict
 		verdict, err = s.tenants.PreviewLimits(ctx, tenant, limits)
-		status.RateLimitedFor = verdict.RetryAfter
+		status.LimitedFor = verdict.RetryAfter
 	}
 	return status, err
 }

@@ -44,7 +44,7 @@ func (w *sweeper) noteActivity(now timeline.Instant) {
 	}
 }
 
-// Ring implements timer.Ringer.
+// Ring implements timer.Handler.
 func (w *sweeper) Ring(now timeline.Instant) {
 	s, done := w.s, make(chan struct{})
 	if s.tenants.Calls() > 0 {

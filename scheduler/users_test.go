@@ -220,7 +220,7 @@ func TestInteractiveCallWaitsForItsRateLimitAheadOfBatchWork(t *testing.T) {
 		for range 6 {
 			r.complete(call("a"))
 		}
-		assert.Equal(t, 10*time.Millisecond, r.tenant("a").RateLimitedFor)
+		assert.Equal(t, 10*time.Millisecond, r.tenant("a").LimitedFor)
 		q, small := r.newJobs(), call("a")
 		small.Input = 0
 		q.add(500, small)

@@ -51,7 +51,7 @@ type posting struct {
 
 func (b *book) isIdle(a *account) bool { return a.idle(b.oldest) || b.shared.mayForget(a) }
 
-func (b *book) pin(in *idle.Map[string, *account], name string, ref *idle.Ref) *account {
+func (b *book) pin(in *idle.Map[string, *account], name string, ref *idle.Ref[Ledger]) *account {
 	a := idle.Find(in, name, ref)
 	if a == nil {
 		a = new(account)
@@ -62,7 +62,7 @@ func (b *book) pin(in *idle.Map[string, *account], name string, ref *idle.Ref) *
 }
 
 // open finds p's accounts and keeps them from being forgotten until close.
-func (b *book) open(p *posting, ref *idle.Ref) {
+func (b *book) open(p *posting, ref *idle.Ref[Ledger]) {
 	p.accounts = append(p.accounts[:0], b.pin(&b.tenants, p.tenant, ref))
 	for _, name := range p.sharedNames {
 		p.accounts = append(p.accounts, b.pin(&b.shared.periodic, name, nil))

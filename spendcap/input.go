@@ -37,7 +37,8 @@ type Call struct {
 	// Estimate is the usage that the call expects. Its cost is held, with no margin
 	// added.
 	Estimate Usage
-	// Bill, if it has parts, is priced and held in place of Estimate.
+	// Bill, if it has parts, is priced and held in place of Estimate. Do not change it until
+	// the hold has ended.
 	Bill *Bill
 	// Targets is for a call whose model or route is chosen later, and replaces Model and
 	// Route. The cost at the most expensive target is held. Call [Hold.Choose] once the

@@ -55,7 +55,7 @@ func (pr *pricer) addPart(p *Part, inv *invoice) {
 	}
 	if cost != nil {
 		inv.usage = inv.usage.plus(reportedUsage(p))
-		inv.add(Item{Unit: StatedCost, Count: 1, Rate: *cost, Per: 1})
+		inv.add(Item{Unit: DirectCost, Count: 1, Rate: *cost, Per: 1})
 		inv.tier = cmp.Or(inv.tier, p.ServiceTier)
 		inv.estimated = inv.estimated || p.Estimated && p.Cost != nil
 		return
@@ -283,7 +283,7 @@ func (inv *invoice) add(item Item) {
 		have := &inv.items[i]
 		switch {
 		case have.Unit != item.Unit:
-		case item.Unit == StatedCost:
+		case item.Unit == DirectCost:
 			have.Rate = clampedAdd(have.Rate, item.Rate)
 			return
 		case have.Rate == item.Rate && have.PricedAs == item.PricedAs && have.Estimated == item.Estimated:

@@ -87,7 +87,7 @@ func (l *Ledger) Admit(ctx context.Context, in Call) (Hold, error) { return l.ad
 
 func init() { byref.Provide((*Ledger).admit) }
 
-func (l *Ledger) admit(ctx context.Context, ref *idle.Ref, in Call) (Hold, error) {
+func (l *Ledger) admit(ctx context.Context, ref *idle.Ref[Ledger], in Call) (Hold, error) {
 	if err := l.validate(&in); err != nil {
 		return Hold{}, fmt.Errorf("spendcap: Call.%w", err)
 	}

@@ -10,7 +10,7 @@ import (
 // This file is the Ledger's path when it has no Store.
 
 // holdLocked holds c's estimate in all of its accounts or in none.
-func (l *Ledger) holdLocked(c *call, ref *idle.Ref, leaseEnds timeline.Instant, force bool, n *hookCalls) error {
+func (l *Ledger) holdLocked(c *call, ref *idle.Ref[Ledger], leaseEnds timeline.Instant, force bool, n *hookCalls) error {
 	c.lockShared()
 	defer c.unlockShared()
 	c.shard.book.open(&c.posting, ref)

@@ -48,9 +48,9 @@ const (
 	OtherFees         Unit = "other_fees"      // such as guardrails and the storage of a cache
 )
 
-// StatedCost is the unit of an [Item] that comes from Part.Cost or Part.ReportedCost.
+// DirectCost is the unit of an [Item] that comes from Part.Cost or Part.ReportedCost.
 // The amount is in its Rate.
-const StatedCost Unit = "stated_cost"
+const DirectCost Unit = "direct_cost"
 
 type unitKind uint8
 

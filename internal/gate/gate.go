@@ -10,9 +10,9 @@ package gate
 
 import "sync"
 
-// stride is how many tokens' worth of jobs a pass adds to the window, until a check
-// first fails. If it added one job, a tenant with small jobs would be last to reach
-// its share.
+// Until a check first fails, each check that passes widens the window by stride/tokens
+// jobs, and by at least one. Widening by one job would make tenants with small jobs the
+// slowest to reach their share.
 const stride = 1 << 14
 
 // Tenant is what a fair queue knows of a tenant that has jobs in it. The methods
@@ -48,7 +48,7 @@ type Gate struct {
 	checking     int
 	least, most  int  // bounds of the window
 	widened      int  // since a check last failed
-	wary         bool // one has
+	wary         bool // a check has failed before
 	busy, parked places
 }
 

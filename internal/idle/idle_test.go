@@ -48,7 +48,7 @@ func TestSweepKeepsWhatArrivesMeanwhile(t *testing.T) {
 
 func TestRefNeverReturnsAnEntryThatWasDropped(t *testing.T) {
 	var m idle.Map[string, *int]
-	var ref idle.Ref
+	var ref idle.Ref[struct{}]
 	for _, entry := range []*int{new(1), new(2)} {
 		assert.Nil(t, idle.Find(&m, "a", &ref))
 		m.Put("a", entry, nil)

@@ -6,10 +6,9 @@ import (
 	"strings"
 )
 
-// Full reports whether a user who has own of a tenant's all waiting jobs may add no
-// more. Each user has the tenant's bound, and together they have three times as much,
-// of which nobody may take more than is left. So one user's backlog refuses a colleague
-// nothing, and several leave room for those with few jobs.
+// Full reports whether a user may queue no more. own counts the user's waiting jobs, and
+// all the tenant's. A user may have bound jobs, and no more than remain free of the
+// tenant's 3*bound. So one user's backlog never fills a colleague's queue.
 func Full(own, all, bound int) bool { return own >= bound || (own+all)/3 >= bound }
 
 const mark = "\x1fuser:"

@@ -6,10 +6,10 @@ import "context"
 
 // Watch follows the requests of one permit.
 type Watch interface {
-	// Sending says that a request is going out, perhaps on a tenant's own key. Only a
-	// stream can stall.
+	// Sending says that a request is going out, perhaps on a tenant's own key. From then on a
+	// 2xx status does not count as output. Only a stream can stall.
 	Sending(stream, ownKey bool)
-	// Output says that the reply has shown some. Its status alone no longer counts.
+	// Output says that the reply has produced output.
 	Output()
 	// Waiting says whether anybody is waiting for the provider. A stream does not
 	// stall while its reader is away.

@@ -154,8 +154,8 @@ func (r *Route) pushLocked(e *Entry, ask *Ask, place Place, now timeline.Instant
 	e.route.Store(r)
 }
 
-// nextLook returns when the entry is to expire or, if it is hurried, to be offered a
-// way off while there is still time to use one.
+// nextLook returns the entry's deadline or, if it is Hurried, an earlier time at which to
+// try its fallbacks.
 func (e *Entry) nextLook(now timeline.Instant) timeline.Instant {
 	const tooLate = 20 * time.Millisecond
 	if left := e.Deadline.Sub(now); e.Movable && e.Hurried && left > tooLate {

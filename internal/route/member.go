@@ -115,8 +115,8 @@ func (m *member) isNewPause(d time.Duration, now timeline.Instant) bool {
 	return d > 0 && (m.pausedUntil <= now || now.Add(d) >= m.pausedUntil.Add(pauseNews))
 }
 
-// takeNews returns what has changed. If that can strand the entries that have a
-// fallback, each will be offered a way off, wherever it stands.
+// takeNews returns what has changed. If that may block queued calls, each one that has a
+// fallback is asked to try it.
 func (m *member) takeNews(mayBePaused bool, now timeline.Instant) (news News) {
 	if mayBePaused {
 		if d := m.throttle.PausedFor(); m.isNewPause(d, now) {

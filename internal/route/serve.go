@@ -324,7 +324,7 @@ func (r *Route) finishLocked(round *round, next, now timeline.Instant) {
 }
 
 // Ring does one of the chores that can come by the thousand, and then serves the
-// route. It implements timer.Ringer.
+// route. It implements timer.Handler.
 func (r *Route) Ring(now timeline.Instant) {
 	now = r.lock(now)
 	r.alarmAt = timeline.Never

@@ -56,17 +56,17 @@ type line struct {
 
 // Aside is a call's place in a line. The tenant's lock guards it.
 type Aside struct {
-	line   *line
-	place  *list.Element // nil once it has been sent back
-	serial uint64
-	alarm  *timer.Alarm
-	ringer timer.Ringer
+	line    *line
+	place   *list.Element // nil once it has been sent back
+	serial  uint64
+	alarm   *timer.Alarm
+	handler timer.Handler
 }
 
-// StepAside puts a queued call in the line for a refusal that is Narrow. It sets the
-// alarm for the deadline, and takes it back to ring it early when the call is to try
-// again. It reports whether the line is new. LeaveLine must follow.
-func (t *Tenant) StepAside(a *Aside, why *Refusal, alarm *timer.Alarm, ringer timer.Ringer, deadline, now timeline.Instant) (news bool) {
+// StepAside puts a queued call in the line for a Narrow refusal. The alarm rings at the
+// deadline, or earlier when the call should try again. It reports whether the line is new.
+// LeaveLine must follow.
+func (t *Tenant) StepAside(a *Aside, why *Refusal, alarm *timer.Alarm, handler timer.Handler, deadline, now timeline.Instant) (news bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	b := t.backlog.Load()
@@ -85,13 +85,13 @@ func (t *Tenant) StepAside(a *Aside, why *Refusal, alarm *timer.Alarm, ringer ti
 		a.line, a.serial = l, b.lined
 		l.members++
 	}
-	a.alarm, a.ringer = alarm, ringer
+	a.alarm, a.handler = alarm, handler
 	l.insert(a)
 	if until := now.Add(why.RetryAfter); news || !why.secondHand && (a.place == l.sleepers.Front() || until < l.until) {
 		l.why = *why
 		l.ringAt(until)
 	}
-	t.shard.table.cfg.Timer.Set(alarm, deadline, ringer)
+	t.shard.table.cfg.Timer.Set(alarm, deadline, handler)
 	return news
 }
 
@@ -150,25 +150,25 @@ func (a *Aside) leaveLocked(passed bool, now timeline.Instant) (last bool) {
 	return l.members == 0
 }
 
-// Ring implements timer.Ringer.
+// Ring implements timer.Handler.
 func (l *line) Ring(now timeline.Instant) { l.sendBack(1, now) }
 
 func (l *line) sendBack(n int, now timeline.Instant) {
 	t := l.backlog.tenant
-	var woken []timer.Ringer
+	var woken []timer.Handler
 	t.mu.Lock()
 	for len(woken) < n && l.sleepers.Len() > 0 {
 		a := l.sleepers.Remove(l.sleepers.Front()).(*Aside)
 		if a.place = nil; l.timer().Clear(a.alarm) {
-			woken = append(woken, a.ringer)
+			woken = append(woken, a.handler)
 		}
 	}
 	if l.members > 0 {
-		l.ringAt(now.Add(retryHint)) // those may be long on their way, on a route that is down
+		l.ringAt(now.Add(retryHint)) // the woken calls may be slow to come back, so wake another soon
 	}
 	t.mu.Unlock()
-	for _, ringer := range woken {
-		ringer.Ring(now)
+	for _, handler := range woken {
+		handler.Ring(now)
 	}
 }
 

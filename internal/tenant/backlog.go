@@ -56,9 +56,9 @@ func (t *Tenant) Queue(now timeline.Instant) {
 	t.watchPlanLocked(now)
 }
 
-// boundGateLocked allows no more checks at once than could pass, which keeps the
-// jobs of a tenant with one slot in order. Only a store makes a check slow enough
-// to begin with one.
+// boundGateLocked limits concurrent checks to the tenant's InFlight, so that a tenant with
+// one slot starts its jobs in order. With a store, checks are slow, so the limit starts at
+// 1 and grows.
 func (t *Tenant) boundGateLocked(b *backlog) {
 	const unbounded = 1 << 30
 	most := int(min(cmp.Or(t.Plan().Limits.InFlight, unbounded), unbounded))
@@ -142,7 +142,7 @@ func (t *Tenant) Retry() {
 	}
 }
 
-// Ring ends the wait that a refusal asked for. It implements timer.Ringer.
+// Ring ends the wait that a refusal asked for. It implements timer.Handler.
 func (b *backlog) Ring(now timeline.Instant) { b.open(now) }
 
 // open keeps heldUntil if it has come, so that a job which expires at that very

@@ -24,9 +24,9 @@ const storeLeaseSlack = 5 * time.Second
 
 // These are the three packages' Admit methods, with a Ref that spares each its lookup.
 var (
-	admitToBreaker = byref.Method[func(*breaker.Tenants, *idle.Ref, string) (breaker.Hold, error)]()
-	admitToLimiter = byref.Method[func(*admission.Limiter, context.Context, *idle.Ref, admission.Call) (admission.Hold, error)]()
-	admitToLedger  = byref.Method[func(*spendcap.Ledger, context.Context, *idle.Ref, spendcap.Call) (spendcap.Hold, error)]()
+	admitToBreaker = byref.Method[func(*breaker.Tenants, *idle.Ref[breaker.Tenants], string) (breaker.Hold, error)]()
+	admitToLimiter = byref.Method[func(*admission.Limiter, context.Context, *idle.Ref[admission.Limiter], admission.Call) (admission.Hold, error)]()
+	admitToLedger  = byref.Method[func(*spendcap.Ledger, context.Context, *idle.Ref[spendcap.Ledger], spendcap.Call) (spendcap.Hold, error)]()
 )
 
 // Claim is what an attempt asks of its tenant.
@@ -119,7 +119,8 @@ func (t *Tenant) Admit(ctx context.Context, c *Claim, h *Hold) error {
 			return err
 		}
 	}
-	// What left the Hold empty must be heard: a forced call would go on unmetered.
+	// If the Hold is empty, return that error and not the earlier one, or shadow mode would
+	// run the call unmetered.
 	if refused := t.take(ctx, c, h); err == nil || h.tenant == nil {
 		err = refused
 	}

@@ -7,7 +7,7 @@ import (
 
 // Lessee is a running attempt.
 type Lessee interface {
-	// Lapse says that the lease has run out. It is bound as timer.Ringer is.
+	// Lapse is called when the lease runs out. It must not block or run a user's code.
 	Lapse(now timeline.Instant)
 }
 
@@ -43,7 +43,7 @@ func (s *shard) watchLocked() {
 	}
 }
 
-// Ring lapses one lease. It implements timer.Ringer.
+// Ring lapses one lease. It implements timer.Handler.
 func (s *shard) Ring(now timeline.Instant) {
 	var lessee Lessee
 	s.mu.Lock()

@@ -240,7 +240,7 @@ func (t *Tenant) watchPlanLocked(now timeline.Instant) {
 	cfg.Timer.Set(&b.planDue.alarm, at, &b.planDue)
 }
 
-// Ring implements timer.Ringer.
+// Ring implements timer.Handler.
 func (a *planAlarm) Ring(now timeline.Instant) {
 	t := a.tenant
 	if outdated := t.refresh(context.Background(), now); !outdated {

@@ -6,10 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/llmsched/llmsched/admission"
 	"github.com/llmsched/llmsched/breaker"
 	"github.com/llmsched/llmsched/internal/idle"
 	"github.com/llmsched/llmsched/internal/tally"
 	"github.com/llmsched/llmsched/internal/timeline"
+	"github.com/llmsched/llmsched/spendcap"
 )
 
 // Tenant is one tenant's state.
@@ -18,7 +20,9 @@ type Tenant struct {
 	shard *shard
 
 	// These find the tenant in the breakers, the limiter and the ledger, whose locks guard them.
-	circuit, meters, account idle.Ref
+	circuit idle.Ref[breaker.Tenants]
+	meters  idle.Ref[admission.Limiter]
+	account idle.Ref[spendcap.Ledger]
 
 	// The shard's lock guards these.
 	lastSeen timeline.Instant

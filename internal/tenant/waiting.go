@@ -74,7 +74,8 @@ func (t *Tenant) fullLocked(w *Waiter) bool {
 	full := func(own, all int) bool {
 		return own >= bound || all/2 >= total || all >= total && own >= max(total/max(int(tb.backlogged.Load()), 1), 1)
 	}
-	// With reports the bounds are doubled, so a queue that has just expired has room at once.
+	// Ended calls whose hooks have yet to run count too, but against twice the bounds, so that
+	// a queue that has just expired has room at once.
 	return full(own, all) || full((own+int(t.unreported[w.priority()]))/2, (all+int(tb.unreported.Load()))/2)
 }
 

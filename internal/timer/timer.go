@@ -17,15 +17,15 @@ import (
 // timer's goroutine.
 const maxCatchUp = 512
 
-// Ringer is something with an Alarm.
-type Ringer interface {
+// Handler is told when its Alarm is due.
+type Handler interface {
 	// Ring does a small, bounded piece of work, and sets the alarm again if there
 	// is more. Calls wait for it, so it must not block or run a user's code.
 	Ring(now timeline.Instant)
 }
 
-// Alarm is embedded in a Ringer. The zero value is not set.
-type Alarm = agenda.Alarm[Ringer]
+// Alarm is embedded in a Handler. The zero value is not set.
+type Alarm = agenda.Alarm[Handler]
 
 // Timer is a set of alarms. Set and Clear may be called under any lock; the other
 // methods under none.
@@ -41,7 +41,7 @@ type Timer struct {
 	ringing sync.Mutex
 
 	mu      sync.Mutex
-	alarms  agenda.Agenda[Ringer]
+	alarms  agenda.Agenda[Handler]
 	pending *clock.Timer
 	wakeAt  timeline.Instant // moved earlier but never later, so Set seldom touches the clock
 	stopped bool
@@ -56,7 +56,7 @@ func New(c clock.Clock) *Timer {
 }
 
 // Set makes the alarm ring at the given time, and at no other.
-func (t *Timer) Set(a *Alarm, at timeline.Instant, owner Ringer) {
+func (t *Timer) Set(a *Alarm, at timeline.Instant, owner Handler) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.alarms.Set(a, at, owner)
@@ -142,7 +142,7 @@ func (t *Timer) ringOne(now timeline.Instant) bool {
 	return true
 }
 
-func (t *Timer) pop(now timeline.Instant) Ringer {
+func (t *Timer) pop(now timeline.Instant) Handler {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	next := t.alarms.Next()

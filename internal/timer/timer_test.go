@@ -11,15 +11,15 @@ import (
 	"github.com/llmsched/llmsched/internal/timeline"
 )
 
-type ringer struct {
+type handler struct {
 	alarm Alarm
 	ring  func(timeline.Instant)
 }
 
-func (r *ringer) Ring(now timeline.Instant) { r.ring(now) }
+func (r *handler) Ring(now timeline.Instant) { r.ring(now) }
 
-func after(tm *Timer, d time.Duration, ring func(timeline.Instant)) *ringer {
-	r := &ringer{ring: ring}
+func after(tm *Timer, d time.Duration, ring func(timeline.Instant)) *handler {
+	r := &handler{ring: ring}
 	tm.Set(&r.alarm, tm.Now().Add(d), r)
 	return r
 }

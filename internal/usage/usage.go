@@ -183,7 +183,8 @@ func (s *Sum) Close(maxOutput int64) Total {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	// A report may cover many requests, so only a count such as an unsigned -1 is doubted.
+	// A report may cover many requests, so only an absurd count, such as -1 read as unsigned,
+	// is replaced by the estimate.
 	if out := s.own.usage.Output; out >= math.MaxInt32 && out/1000 > maxOutput && s.own.err == nil {
 		s.detailLocked().doubt = fmt.Errorf("a report of %d output tokens, where %d were reserved", out, maxOutput)
 		s.own.usage.Output, s.own.estimated = maxOutput, true

@@ -150,7 +150,7 @@ func (t *turns[S]) remove(id S, key string) (empty bool) {
 	return true
 }
 
-// withdraw takes a flow out of the order, where a park ends with its tenant's last entry.
+// withdraw removes a flow from the fair queue, and lifts its tenant's suspension, if any.
 func (t *turns[S]) withdraw(f *flow[S]) {
 	t.order.Remove(f.ticket)
 	if name := f.tenant.Name(); t.suspended[name] {
@@ -158,7 +158,8 @@ func (t *turns[S]) withdraw(f *flow[S]) {
 	}
 }
 
-// setAside does nothing if it is the tenant that has no room, which pick will see.
+// setAside takes a flow out of the fair queue until its source has room. It returns false
+// if the flow is gone or its tenant's gate is not open.
 func (t *turns[S]) setAside(id S, key string) bool {
 	s := t.sources[id]
 	if s == nil || s.flows[key] == nil || s.flows[key].tenant.Gate().Ask(t.place) != gate.Open {
@@ -168,8 +169,8 @@ func (t *turns[S]) setAside(id S, key string) bool {
 		t.withdraw(f)
 		f.aside = s.aside.PushBack(f)
 	}
-	// Time set aside pays off debts here, so the order here cannot be trusted with
-	// this source until that is a small part of what each tenant has had.
+	// A flow that is set aside is not charged, so this queue's order is unfair to the source
+	// for a while. Its next jobs go by the source's own order.
 	s.inOrder = 64 + 4*len(s.flows)
 	t.close(s)
 	return true

@@ -37,7 +37,7 @@ type Pool[S comparable, J any] struct {
 	mu        sync.Mutex
 	turns     turns[S]
 	waiting   list.List // of *worker[J], longest first
-	impatient int       // of those
+	impatient int       // how many of the waiting workers are impatient
 	looking   int       // workers that are in Take and not waiting
 
 	jobs, loops int  // accepted jobs that have not ended, and calls of Work under way
@@ -79,8 +79,9 @@ func (p *Pool[S, J]) Lane() fairqueue.Lane { return p.lane }
 // is next by the source's own order. It returns the job's tenant, or "" if there was no job.
 type Pull[S comparable, J any] func(source S, tenant, user string, inOrder bool) (J, string)
 
-// Take returns the next job, and the turn that its tenant has used. An impatient
-// worker waits only for a tenant whose gate is busy. After an error the worker holds nothing.
+// Take returns the next job, and the turn that its tenant has used. An impatient worker,
+// as in TryNext, gets ErrNoJob and does not wait, unless a tenant's limits are still being
+// checked. After an error the worker holds nothing.
 func (p *Pool[S, J]) Take(ctx context.Context, impatient bool, pull Pull[S, J]) (job J, _ Turn[S], _ error) {
 	p.use(func() {
 		p.asked = true
