@@ -10,7 +10,7 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/rivertype v0.51.2
-	github.com/llmsched/llmsched v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched v0.0.0-20261229172910-849236352cfe
 	github.com/stretchr/testify v1.12.1
 	github.com/tmc/langchaingo v0.1.15
 	go.opentelemetry.io/otel/sdk v1.43.0
@@ -80,12 +80,12 @@ require (
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/pb33f/ordered-map/v2 v2.3.1 // indirect
 	github.com/sashabaranov/go-openai v1.43.0
-	github.com/llmsched/llmsched/contrib/batchapi v0.0.0-20261229153209-8d29d43ba5e9
-	github.com/llmsched/llmsched/contrib/otelsched v0.0.0-20261229153209-8d29d43ba5e9
-	github.com/llmsched/llmsched/contrib/prom v0.0.0-20261229153209-8d29d43ba5e9
-	github.com/llmsched/llmsched/contrib/redisstore v0.0.0-20261229153209-8d29d43ba5e9
-	github.com/llmsched/llmsched/contrib/riverqueue v0.0.0-20261229153209-8d29d43ba5e9
-	github.com/llmsched/llmsched/contrib/sqlstore v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched/contrib/batchapi v0.0.0-20261229172910-849236352cfe
+	github.com/llmsched/llmsched/contrib/otelsched v0.0.0-20261229172910-849236352cfe
+	github.com/llmsched/llmsched/contrib/prom v0.0.0-20261229172910-849236352cfe
+	github.com/llmsched/llmsched/contrib/redisstore v0.0.0-20261229172910-849236352cfe
+	github.com/llmsched/llmsched/contrib/riverqueue v0.0.0-20261229172910-849236352cfe
+	github.com/llmsched/llmsched/contrib/sqlstore v0.0.0-20261229172910-849236352cfe
 	github.com/standard-webhooks/standard-webhooks/libraries v0.0.1 // indirect
 	github.com/tidwall/gjson v1.21.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect

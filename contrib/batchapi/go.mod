@@ -8,7 +8,7 @@ require (
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
-	github.com/llmsched/llmsched v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched v0.0.0-20261229172910-849236352cfe
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
 )
@@ -43,7 +43,7 @@ require (
 	github.com/riverqueue/river/riverdriver v0.51.2 // indirect
 	github.com/riverqueue/river/rivershared v0.51.2 // indirect
 	github.com/riverqueue/river/rivertype v0.51.2 // indirect
-	github.com/llmsched/llmsched/contrib/sqlstore v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched/contrib/sqlstore v0.0.0-20261229172910-849236352cfe
 	github.com/standard-webhooks/standard-webhooks/libraries v0.0.1 // indirect
 	github.com/tidwall/gjson v1.21.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/llmsched/llmsched v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched v0.0.0-20261229172910-849236352cfe
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.43.0
 	go.opentelemetry.io/otel/metric v1.43.0

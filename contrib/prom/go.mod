@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/llmsched/llmsched v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched v0.0.0-20261229172910-849236352cfe
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -7,7 +7,7 @@ replace github.com/llmsched/llmsched => ../..
 require (
 	github.com/didip/tollbooth/v8 v8.0.1
 	github.com/go-chi/httprate v0.16.1
-	github.com/llmsched/llmsched v0.0.0-20261229153209-8d29d43ba5e9
+	github.com/llmsched/llmsched v0.0.0-20261229172910-849236352cfe
 	github.com/stretchr/testify v1.12.1
 	github.com/throttled/throttled/v2 v2.15.0
 	github.com/tidwall/gjson v1.21.0
