@@ -69,6 +69,8 @@ type step struct {
 	passed  float64 // calls a second, in the step before
 }
 
+func (o *overload) noisy() bool { return o.noise > 1.0/noiseMemory }
+
 func (o *overload) running(now timeline.Instant) bool {
 	return o.from > 0 && now.Sub(o.last) < batchMemory
 }
@@ -146,13 +148,15 @@ func (h *Hold) ConfirmShed() {
 		return
 	}
 	o.excess++
-	if o.excess < denseCount && (!o.pacing || o.noise > 1.0/noiseMemory) {
+	if o.excess < denseCount && (!o.pacing || o.noisy()) {
 		return
 	}
-	relieved := !o.pacing || p.gain() > 1/lightestCut
+	began, rose := !o.pacing, p.gain() > 1/lightestCut
 	o.excess, o.pacing = 0, true
 	t.slowDownLocked(now, h, true)
-	if relieved {
+	// Amid noise, cuts are rare enough for the rate to rise a little between them. They must
+	// still be judged, or they would wear it down for good.
+	if began || rose && (!o.noisy() || p.base >= o.step.rate) {
 		o.step, o.futile = step{began: now, sent: t.sent.calls, rate: p.base}, 0
 	} else if o.slowingFailed(now, t.sent.calls, p.base) {
 		p.base, p.searching = o.before, true
