@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/llmsched/llmsched/quota"
 	"github.com/llmsched/llmsched/scheduler"
 	"github.com/llmsched/llmsched/spendcap"
 	"github.com/llmsched/llmsched/throttle"
@@ -79,6 +81,25 @@ func TestQueuedJobsMoveInTimeForTheWorkersToRunThem(t *testing.T) {
 			assert.EqualValues(t, c.jobs, ran.Load(), name)
 		})
 	}
+}
+
+// The route offers each of these calls its fallback, a bounded number at a time. If it
+// began again with each batch, it would spin, and time in the bubble would stand still.
+func TestCrowdThatCannotMoveLetsTheRouteRest(t *testing.T) {
+	inBubble(t, scheduler.Config{Routes: map[string]scheduler.Route{
+		"m":     {Limits: []throttle.Limit{{Unit: quota.Tokens, Max: 2000}}},
+		"spare": {MaxInFlight: 1},
+	}}, func(t *testing.T, r *rig) {
+		r.acquire(on("spare", call("b")))
+		r.acquire(scheduler.Call{Tenant: "b", Model: "m", Input: 1, MaxOutput: 1999})
+		var calls []<-chan outcome
+		for i := range 300 {
+			calls = append(calls, r.begin(t.Context(), withSpare(call(strconv.Itoa(i)))))
+		}
+		for _, c := range calls {
+			assert.ErrorIs(t, (<-c).err, scheduler.ErrExpired)
+		}
+	})
 }
 
 func TestCallExpiresIfItsFallbackIsFullToo(t *testing.T) {

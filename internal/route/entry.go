@@ -68,6 +68,7 @@ type Entry struct {
 // listings are an entry's places beside that in the fair queue.
 type listings struct {
 	movable *list.Element
+	askedIn uint64 // the pass in which it was last told that it is stranded
 	side    *sideLane
 	user    string
 }

@@ -105,7 +105,10 @@ type Route struct {
 	overdue     []*Entry      // expired at the head of a queue; the tenant of each is parked
 	overdueNext bool          // chores alternate between overdue and deadlines
 	movable     list.List     // of the entries that have a fallback
-	diverting   *list.Element // the next of them to be offered a way off
+	diverting   *list.Element // the next of them to be asked to try its fallbacks
+	// passes counts the times that serve has found nothing more to do. A pass can take several
+	// rounds, and asks each stranded entry once, or a crowd of them would keep it from ending.
+	passes uint64
 
 	alarm      timer.Alarm
 	alarmAt    timeline.Instant

@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"math/bits"
-	"slices"
 
 	"github.com/llmsched/llmsched/fairqueue"
 	"github.com/llmsched/llmsched/internal/gate"
@@ -17,9 +16,8 @@ const maxSteps = 64
 
 // round is one run of serve.
 type round struct {
-	own    *Entry   // whose Decision is returned
-	puller *Pull    // likewise, for any one job of these workers
-	asked  []*Entry // were told that they are stranded, and have stayed
+	own    *Entry // whose Decision is returned
+	puller *Pull  // likewise, for any one job of these workers
 	steps  int
 }
 
@@ -131,6 +129,7 @@ func (r *Route) stepLocked(s *step, round *round, now timeline.Instant) {
 	}
 	if s.finished {
 		r.blockedBy, r.promised = look.blockedBy, look.promised
+		r.passes++
 		r.finishLocked(round, look.next, now)
 	}
 }
@@ -162,8 +161,8 @@ func (r *Route) examineLocked(s *step, round *round, look *search, now timeline.
 	}
 	c := r.pickLocked(&ask, look.promised, now)
 	switch left := e.Deadline.Sub(now); {
-	case e.Movable && c.Threatens(left) && !slices.Contains(round.asked, e):
-		round.asked = append(round.asked, e)
+	case e.Movable && c.Threatens(left) && e.lists.askedIn <= r.passes:
+		e.lists.askedIn = r.passes + 1
 		s.stranded = e.Waiter
 		return false
 	case c.Reason == None || r.table.cfg.Force:
