@@ -53,7 +53,6 @@ var question = openai.ChatCompletionNewParams{
 func Example_transport() {
 	s := must(scheduler.New(scheduler.Config{Prices: prices}))
 	ctx, key, base := context.Background(), "any", fakeProvider()
-	defer s.Close(ctx)
 
 	via := transport.New(s, base, transport.StreamUsage())
 	if err := via.Err(); err != nil {
@@ -67,8 +66,8 @@ func Example_transport() {
 	if refusal, ok := errors.AsType[*scheduler.Refusal](err); ok {
 		log.Printf("refused (%v); try again in %v", refusal.Reason, refusal.RetryAfter)
 	}
-	fmt.Println(reply.Usage.TotalTokens, must(s.Spent(ctx, "acme")))
-	// Output: 1100 0.0035
+	fmt.Println(reply.Usage.TotalTokens, must(s.Spent(ctx, "acme")), s.Close(ctx))
+	// Output: 1100 0.0035 <nil>
 }
 
 func Example_workerWithAnSDK() {
@@ -129,7 +128,6 @@ func Example_budgets() {
 		log.Fatal(err)
 	}
 	ctx := transport.WithTags(transport.WithTenant(context.Background(), "acme"), map[string]string{"feature": "search"})
-	defer s.Close(ctx)
 	client := sdk(transport.New(s, fakeProvider()))
 	must(client.Chat.Completions.New(ctx, question))
 
@@ -150,16 +148,15 @@ func Example_budgets() {
 	}
 
 	err = spendcap.WriteJSONLines(os.Stdout, s.Records(ctx, spendcap.Query{AllTenants: true, From: today - 2, To: today - 2}))
-	fmt.Println(err)
+	fmt.Println(err, s.Close(ctx))
 	// Output:
 	// search 1 0.0035
-	// <nil>
+	// <nil> <nil>
 }
 
 func Example_agentRun() {
 	s := must(scheduler.New(scheduler.Config{Prices: prices}))
 	ctx, client := context.Background(), sdk(transport.New(s, fakeProvider()))
-	defer s.Close(ctx)
 
 	run := spendcap.Budget{
 		Cap: 5 * spendcap.Cent, Period: spendcap.Lifetime, Shared: "run/" + rand.Text(), ForgetAfter: 24 * time.Hour,
@@ -178,13 +175,12 @@ func Example_agentRun() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(balances[0].Spent > 4*spendcap.Cent, balances[0].Spent <= run.Cap)
-	// Output: true true
+	fmt.Println(balances[0].Spent > 4*spendcap.Cent, balances[0].Spent <= run.Cap, s.Close(ctx))
+	// Output: true true <nil>
 }
 
 func Example_tracing() {
 	exporter := tracetest.NewInMemoryExporter()
-	defer otel.SetTracerProvider(noop.NewTracerProvider())
 	ctx, config := context.Background(), scheduler.Config{Prices: prices}
 
 	traces := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter))
@@ -197,6 +193,7 @@ func Example_tracing() {
 	client := sdk(transport.New(s, fakeProvider()))
 	must(client.Chat.Completions.New(transport.WithTenant(ctx, "acme"), question))
 	fmt.Println(s.Close(ctx), traces.ForceFlush(ctx))
+	otel.SetTracerProvider(noop.NewTracerProvider())
 	spans := exporter.GetSpans()
 	fmt.Println(spans[len(spans)-1].Name, traces.Shutdown(ctx))
 	// Output:
