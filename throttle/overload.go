@@ -114,9 +114,14 @@ func (t *Throttle) unavailableLocked(now timeline.Instant, h *Hold) bool {
 		waiting--
 	}
 	shed := now < o.passing || waiting > 0
-	if shed && !o.relieved && h.priority == Batch {
+	switch {
+	case !shed || h.priority != Batch:
+	case !o.relieved:
 		// Otherwise a whole backlog would use up its attempts before one success came.
-		t.ramp.holdPlace(now, now.Add(min(max(now.Sub(o.began), promptly/2), batchMemory/2)), h.size())
+		t.ramp.holdPlace(now, now.Add(min(max(now.Sub(o.began), promptly/2), batchMemory/2)), h.size(), coldInput/4)
+	case !o.pacing:
+		// Otherwise each 503 would let the next call out at once, until a pace is set.
+		t.ramp.holdPlace(now, now.Add(promptly/2), h.size(), coldInput+t.ramp.earned)
 	}
 	return shed
 }
@@ -153,7 +158,7 @@ func (h *Hold) ConfirmShed() {
 	}
 	began, rose := !o.pacing, p.gain() > 1/lightestCut
 	o.excess, o.pacing = 0, true
-	t.slowDownLocked(now, h, true)
+	t.slowDownLocked(now, h, p.passedSome(h))
 	// Amid noise, cuts are rare enough for the rate to rise a little between them. They must
 	// still be judged, or they would wear it down for good.
 	if began || rose && (!o.noisy() || p.base >= o.step.rate) {

@@ -40,6 +40,7 @@ type ramp struct {
 	growsUntil timeline.Instant // it grows with time until then
 
 	heldLoad  int64 // the weight of calls that were turned away
+	heldRoom  int64 // what they and the unanswered may weigh together
 	heldUntil timeline.Instant
 }
 
@@ -53,7 +54,7 @@ func (r *ramp) wait(now timeline.Instant, size tally, meters []*meter, eager boo
 	if r.off {
 		return Wait{}
 	}
-	if r.heldLoad > 0 && now < r.heldUntil && r.load+r.heldLoad+weight(size) > coldInput/4 {
+	if r.heldLoad > 0 && now < r.heldUntil && r.load+r.heldLoad+weight(size) > r.heldRoom {
 		return quotaWait(r.heldUntil.Sub(now))
 	}
 	if r.load+weight(size) <= coldInput+r.earned || withinColdShare(r.out.plus(size), meters) {
@@ -67,11 +68,11 @@ func (r *ramp) wait(now timeline.Instant, size tally, meters []*meter, eager boo
 }
 
 // holdPlace keeps the place of a call that was turned away.
-func (r *ramp) holdPlace(now, until timeline.Instant, size tally) {
+func (r *ramp) holdPlace(now, until timeline.Instant, size tally, room int64) {
 	if now >= r.heldUntil {
-		r.heldLoad, r.heldUntil = 0, until
+		r.heldLoad, r.heldRoom, r.heldUntil = 0, room, until
 	}
-	r.heldLoad += weight(size)
+	r.heldLoad, r.heldRoom = r.heldLoad+weight(size), min(r.heldRoom, room)
 }
 
 // withinColdShare reports whether calls are a small part of every limit, and some are known.
