@@ -37,8 +37,11 @@ lint: bin/golangci-lint bin/actionlint ## Lint every module and the workflow
 fuzz: ## Run every fuzzer for FUZZTIME each (default 30s)
 	@.ci/fuzz $(FUZZTIME) $(PACKAGES)
 
-soak: ## Stress every entry point under the race detector, for about 15 minutes (SEED=n repeats a mix)
-	go test -race -count=1 -v -timeout 60m ./internal/lab/soak -soak.full -soak.seed=$(or $(SEED),0)
+# The race detector multiplies the memory of each tenant, so its run has fewer of them.
+SOAK = -count=1 -v -timeout 60m ./internal/lab/soak -soak.full -soak.seed=$(or $(SEED),0)
+soak: ## Stress every entry point, at full size and then under the race detector (SEED=n repeats a mix)
+	go test $(SOAK)
+	go test -race $(SOAK) -soak.tenants=100000
 
 demo: ## Compare one FIFO queue with the scheduler, no key needed (TRACE=file uses your calls; SERVE=127.0.0.1:8080 serves the status page)
 	@go run $(if $(SERVE),,-tags noserve) ./examples/demo $(if $(TRACE),-trace "$(TRACE)") $(if $(SERVE),-serve "$(SERVE)") $(if $(STARVE),-starve) $(DEMOFLAGS)

@@ -19,6 +19,7 @@ import (
 
 var (
 	full = flag.Bool("soak.full", false, "run with 10,000 goroutines and up to 1,000,000 tenants")
+	most = flag.Int("soak.tenants", 1_000_000, "the most tenants of any scenario")
 	seed = flag.Uint64("soak.seed", 1, "seed of the random mix; 0 picks one")
 )
 
@@ -62,6 +63,7 @@ func scenarios() []scenario {
 func forEachScenario(t *testing.T, test func(*testing.T, scenario)) {
 	t.Helper()
 	for _, sc := range scenarios() {
+		sc.tenants = min(sc.tenants, *most)
 		t.Run(sc.name, func(t *testing.T) {
 			t.Logf("seed %d", *seed)
 			synctest.Test(t, func(t *testing.T) { test(t, sc) })
